@@ -1,0 +1,1 @@
+"""Algorithms that run inside one task. Nothing here imports PySpark."""

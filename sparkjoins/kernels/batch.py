@@ -1,0 +1,114 @@
+"""The unit of work: a cache-sized column of keys beside a column of values."""
+
+from __future__ import annotations
+
+import gc
+from collections import defaultdict, deque
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import compress
+from operator import not_
+from typing import Any
+
+from sparkjoins.kernels.keys import ATOMIC, MIXED, matchable_flags, shape_of
+from sparkjoins.kernels.sizing import weigh_rows
+
+
+class Batch:
+    """Rows as two columns, with their estimated bytes in memory and the shape of their keys."""
+
+    __slots__ = ("keys", "shape", "size", "values")
+
+    def __init__(self, keys: list[Any], values: list[Any], size: int, shape: int | None = None):
+        self.keys = keys
+        self.values = values
+        self.size = size
+        self.shape = shape_of(keys) if shape is None else shape
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    def rows(self) -> Iterator[tuple[Any, Any]]:
+        return zip(self.keys, self.values)
+
+    def part(self, keys: list[Any], values: list[Any]) -> Batch:
+        """Some of these rows, with their share of the size."""
+        return Batch(keys, values, self.size * len(keys) // max(len(self), 1), self.shape)
+
+    def select(self, flags: Sequence[Any]) -> Batch:
+        return self.part(list(compress(self.keys, flags)), list(compress(self.values, flags)))
+
+    def reject(self, flags: Iterable[Any]) -> Batch:
+        return self.select(list(map(not_, flags)))
+
+    def slice(self, start: int, stop: int | None = None) -> Batch:
+        return self.part(self.keys[start:stop], self.values[start:stop])
+
+    def slices(self, size: int) -> Iterator[Batch]:
+        """Consecutive parts of about `size` bytes."""
+        step = max(1, len(self) * size // max(self.size, 1))
+        return (self.slice(start, start + step) for start in range(0, len(self), step))
+
+    def with_values(self, values: list[Any]) -> Batch:
+        return Batch(self.keys, values, self.size, self.shape)
+
+    def matchable(self, match_nulls: bool) -> list[bool] | None:
+        """A flag per row, or None if every key can match."""
+        return matchable_flags(self.keys, match_nulls) if self.shape == MIXED else None
+
+    def only_matchable(self, match_nulls: bool) -> Batch:
+        flags = self.matchable(match_nulls)
+        return self if flags is None else self.select(flags)
+
+    def distinct_keys(self) -> Batch:
+        """Each key once, with no value."""
+        keys = list(dict.fromkeys(self.keys))
+        return Batch(keys, [None] * len(keys), weigh_rows(keys), self.shape)
+
+
+def concat(batches: Iterable[Batch]) -> Batch:
+    whole = Batch([], [], 0, ATOMIC)
+    for batch in batches:
+        whole.keys += batch.keys
+        whole.values += batch.values
+        whole.size += batch.size
+        whole.shape = max(whole.shape, batch.shape)
+    return whole
+
+
+def rebatched(batches: Iterable[Batch], size: int) -> Iterator[Batch]:
+    """The same rows, in batches of at least `size` bytes but for the last."""
+    pending: list[Batch] = []
+    total = 0
+    for batch in filter(None, batches):
+        pending.append(batch)
+        total += batch.size
+        if total >= size:
+            yield concat(pending) if len(pending) > 1 else batch
+            pending, total = [], 0
+    if pending:
+        yield concat(pending)
+
+
+def consume(steps: Iterable[Any]) -> None:
+    """Run an iterator for its effects, in C."""
+    deque(steps, maxlen=0)
+
+
+def lists_by_key(keys: Iterable[Any], items: Iterable[Any]) -> dict[Any, list[Any]]:
+    lists: defaultdict[Any, list[Any]] = defaultdict(list)
+    with collector_paused():
+        consume(map(list.append, map(lists.__getitem__, keys), items))
+    return lists
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """Skip cyclic collections in a burst of allocation. Never span a yield or a user's function."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

@@ -1,0 +1,114 @@
+"""Key hashes that agree with Spark's `portable_hash` and never depend on an address.
+
+`portable_hash` knows None and tuples, and leaves the rest to `hash`. Before Python 3.12 that is an
+address for a None inside a frozenset or an object, so executors disagree. With `pin` such a None
+counts as the constant that Python 3.12 gave it, and an object hashed by identity counts as its
+name. Every other key keeps Spark's hash.
+
+Text hashes depend on PYTHONHASHSEED, which Spark fixes on executors only: never hash on the driver.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+from functools import lru_cache
+from itertools import chain
+from types import FunctionType
+from typing import Any, Callable
+
+from sparkjoins.kernels.batch import Batch
+from sparkjoins.kernels.keys import ATOMIC, ATOMS, is_nan, is_tuple_like
+
+_TUPLE_SEED = 0x345678
+_TUPLE_FACTOR = 1_000_003
+_NONE_HASH = 0xFCA86420
+
+
+def batch_hashes(batch: Batch, pin: bool = True) -> list[int]:
+    if batch.shape == ATOMIC:
+        return list(map(hash, batch.keys))
+    return key_hashes(batch.keys, pin)
+
+
+def key_hashes(keys: Sequence[Any], pin: bool = True) -> list[int]:
+    kinds = set(map(type, keys))
+    if kinds <= ATOMS:
+        return list(map(hash, keys))
+    if all(map(is_tuple_like, kinds)) and len(set(map(len, keys))) == 1:
+        return _tuple_hashes(keys, pin)
+    return [_key_hash(key, pin) for key in keys]
+
+
+def _tuple_hashes(keys: Sequence[Any], pin: bool) -> list[int]:
+    """Spark's formula, a column at a time. Masking once, at the end, gives the same bits."""
+    width, mask = len(keys[0]), sys.maxsize
+    fields = list(chain.from_iterable(keys))
+    hashes = [_TUPLE_SEED] * len(keys)
+    for position in range(width):
+        column = zip(hashes, key_hashes(fields[position::width], pin))
+        if position < width - 1:
+            hashes = [(so_far ^ field) * _TUPLE_FACTOR for so_far, field in column]
+        else:
+            hashes = [(so_far ^ field) * _TUPLE_FACTOR & mask ^ width for so_far, field in column]
+    return hashes
+
+
+def _key_hash(key: Any, pin: bool) -> int:
+    kind = type(key)
+    if kind in ATOMS:
+        return hash(key)
+    if key is None:
+        return 0
+    if is_tuple_like(kind):
+        return _tuple_hashes([key], pin)[0]
+    return _pinned_hash(key) if pin or kind is float else hash(key)
+
+
+class _Hashed:
+    """Stands in a tuple or set for an item whose hash is already known."""
+
+    __slots__ = ("value",)
+
+    def __init__(self, value: int):
+        self.value = value
+
+    def __hash__(self) -> int:
+        return self.value
+
+
+def _pinned_hash(item: Any) -> int:
+    """`hash(item)`, with a constant wherever that would take an address."""
+    kind = type(item)
+    if kind in ATOMS:
+        return hash(item)
+    if item is None:
+        return _NONE_HASH
+    method: Any = kind.__hash__
+    if method is tuple.__hash__:
+        return hash(tuple(map(_stand_in, item)))
+    if method is frozenset.__hash__:
+        return hash(frozenset(map(_stand_in, item)))
+    if method is object.__hash__:
+        return hash(getattr(item, "__qualname__", kind.__qualname__))
+    if isinstance(method, FunctionType):
+        return hash(_Hashed(_with_pinned_hash(method)(item)))
+    # A NaN hashes by address, but pandas gives its own NaT and NA a constant.
+    return 0 if is_nan(item) and not kind.__module__.startswith("pandas") else hash(item)
+
+
+def _stand_in(item: Any) -> Any:
+    return item if type(item) in ATOMS else _Hashed(_pinned_hash(item))
+
+
+@lru_cache(maxsize=256)
+def _with_pinned_hash(method: FunctionType) -> Callable[[Any], int]:
+    """A class's own `__hash__`, with its calls to `hash` sent to `_pinned_hash`.
+
+    Only that method knows which fields make up the key, so it is run rather than second-guessed.
+    This serves dataclasses, attrs classes and the usual `hash((self.a, self.b))`.
+    """
+    names = {"hash": _pinned_hash, **method.__globals__}
+    copy = FunctionType(method.__code__, names, None, method.__defaults__, method.__closure__)
+    copy.__kwdefaults__ = method.__kwdefaults__
+    return copy

@@ -1,0 +1,146 @@
+"""A task's memory budget, and runs of rows that move to disk when it is spent.
+
+All of a task's runs share one file. It has no name from the moment it is made, so it goes with the
+last run that can read it, or with the process, however the task ends.
+"""
+
+from __future__ import annotations
+
+import pickle
+import tempfile
+import weakref
+from collections.abc import Iterable, Iterator
+from itertools import groupby
+from typing import IO, Any
+
+from sparkjoins.errors import SpillError
+from sparkjoins.kernels.batch import Batch
+from sparkjoins.kernels.blocks import Block, Dumps, Scatter, decode, encode, in_chunks
+from sparkjoins.kernels.keys import ATOMIC
+
+# Rows are handled in chunks that stay in the processor's cache.
+CHUNK_BYTES = 1 << 20
+_BLOCK_OVERHEAD = 200
+
+
+class Scratch:
+    """Divides `memory_limit`: a third for waiting runs, a third for a table, the rest in flight."""
+
+    def __init__(
+        self, memory_limit: int, dumps: Dumps = pickle.dumps, directory: str | None = None
+    ):
+        self.dumps = dumps
+        self.table_bytes = max(1, memory_limit // 3)
+        self.chunk_bytes = max(1, min(CHUNK_BYTES, memory_limit // 16))
+        self.bytes_spilled = 0
+        self._directory = directory
+        self._waiting_limit = memory_limit // 3
+        self._waiting = 0
+        self._runs: weakref.WeakSet[Run] = weakref.WeakSet()
+        self._file: IO[bytes] | None = None
+
+    def scatter(self, buckets: int) -> Scatter:
+        return Scatter(buckets, self.dumps, self.chunk_bytes, self.table_bytes // 2)
+
+    def run(self, batches: Iterable[Batch] = ()) -> Run:
+        run = Run(self)
+        self._runs.add(run)
+        for batch in batches:
+            run.add(batch)
+        return run
+
+    def charge(self, size: int) -> None:
+        self._waiting += size
+        if self._waiting <= self._waiting_limit:
+            return
+        # Runs that were dropped since the last count have given their memory back.
+        self._waiting = sum(run.waiting_bytes for run in self._runs)
+        if self._waiting > self._waiting_limit * 3 // 4:
+            for run in list(self._runs):
+                run.spill()
+            self._waiting = 0
+
+    def write(self, blocks: list[Block]) -> int:
+        """Append blocks to the file, and return where they start."""
+        start = self.bytes_spilled
+        try:
+            if self._file is None:
+                self._file = tempfile.TemporaryFile(  # noqa: SIM115 - lives as long as self
+                    prefix="sparkjoins-", dir=self._directory
+                )
+                weakref.finalize(self, self._file.close)
+            self._file.seek(start)
+            pickle.dump(blocks, self._file)
+            self._file.flush()
+        except OSError as error:
+            raise SpillError(
+                f"Could not spill to {self._directory or tempfile.gettempdir()}: {error}. Make "
+                "room in Spark's local directories (spark.local.dir), or raise memory_limit."
+            ) from error
+        self.bytes_spilled = self._file.tell()
+        return start
+
+    def read(self, start: int) -> list[Block]:
+        assert self._file is not None
+        self._file.seek(start)
+        blocks: list[Block] = pickle.load(self._file)
+        return blocks
+
+
+class Run:
+    """A sequence of rows that can be read again and again. Make one with `Scratch.run`."""
+
+    def __init__(self, scratch: Scratch):
+        self.rows = 0
+        self.size = 0
+        self.shape = ATOMIC
+        self.waiting_bytes = 0
+        self._scratch = scratch
+        self._spilled: list[int] = []
+        self._waiting: list[Any] = []  # batches and blocks, in the order they came
+
+    def add(self, batch: Batch) -> None:
+        if len(batch):
+            self._keep(batch, len(batch), batch.size, batch.shape, cost=batch.size)
+
+    def add_block(self, block: Block) -> None:
+        data, rows, size, shape = block
+        self._keep(block, rows, size, shape, cost=len(data) + _BLOCK_OVERHEAD)
+
+    def _keep(self, item: Batch | Block, rows: int, size: int, shape: int, cost: int) -> None:
+        self._waiting.append(item)
+        self.rows += rows
+        self.size += size
+        self.shape = max(self.shape, shape)
+        self.waiting_bytes += cost
+        self._scratch.charge(cost)
+
+    def spill(self) -> None:
+        chunks = in_chunks(self._encoded(self._waiting), self._scratch.chunk_bytes)
+        self._spilled += map(self._scratch.write, chunks)
+        self._waiting, self.waiting_bytes = [], 0
+
+    def _encoded(self, items: list[Any]) -> Iterator[Block]:
+        for item in items:
+            if isinstance(item, Batch):
+                for part in item.slices(2 * self._scratch.chunk_bytes):
+                    yield encode(part, self._scratch.dumps)
+            else:
+                yield item
+
+    def blocks(self) -> Iterator[Block]:
+        spilled, waiting = list(self._spilled), self._waiting
+        for start in spilled:
+            yield from self._scratch.read(start)
+        yield from self._encoded(waiting)
+
+    def __iter__(self) -> Iterator[Batch]:
+        # Another run's growth can spill this one while it is being read.
+        spilled, waiting = list(self._spilled), self._waiting
+        for start in spilled:
+            yield decode(self._scratch.read(start))
+        for kind, items in groupby(waiting, type):
+            if kind is Batch:
+                yield from items
+            else:
+                yield from map(decode, in_chunks(items, self._scratch.chunk_bytes))

@@ -1,0 +1,22 @@
+"""The sentinel for the absent side of an outer join."""
+
+from __future__ import annotations
+
+
+class _Missing:
+    """Falsy, and the same object after pickling, so `w is sj.MISSING` holds everywhere."""
+
+    # Saved layouts refer to it by its public name, which never moves.
+    __module__ = "sparkjoins"
+
+    def __reduce__(self) -> str:
+        return "MISSING"
+
+    def __repr__(self) -> str:
+        return "MISSING"
+
+    def __bool__(self) -> bool:
+        return False
+
+
+MISSING = _Missing()

@@ -1,0 +1,1 @@
+"""The jobs that people build from joins, on the same exchange and kernels."""

@@ -1,0 +1,129 @@
+"""A plan's dictionary as text and as HTML."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from html import escape
+from math import ceil
+from typing import Any
+
+from sparkjoins.errors import show_bytes
+
+_SHOWN_HOT_KEYS = 8
+_MOST_BARS = 64
+_CHART_WIDTH, _CHART_HEIGHT = 240, 64
+# Mid tones, and inherited text, read on both light and dark pages.
+_BAR_COLOURS = {"before": "#d9772b", "after": "#2f8fd4"}
+
+
+def _sections(plan: Mapping[str, Any]) -> list[tuple[str, list[str]]]:
+    """Each heading with its lines, as plain text."""
+    cost = plan["planning"]
+    sections = [
+        *[(name, [_describe_input(side)]) for name, side in plan["inputs"].items()],
+        ("routing", [_describe_routing(plan)]),
+        ("hot keys", _describe_hot_keys(plan["hot_keys"])),
+        ("warning", plan["warnings"]),
+        *[(f"not {name}", [why]) for name, why in plan["rejected"].items()],
+        ("planning", [f"{cost['jobs']} job{'s' * (cost['jobs'] != 1)}, {cost['seconds']:.2f} s"]),
+        ("so far", [_describe_metrics(plan["metrics"])] if plan["metrics"] else []),
+    ]
+    return [(heading, lines) for heading, lines in sections if lines]
+
+
+def _describe_input(side: Mapping[str, Any]) -> str:
+    facts = []
+    if side["rows"] is not None:
+        facts += [f"{side['rows']:,} rows ({'exact' if side['exact'] else 'estimated'})"]
+        facts += [f"~{show_bytes(side['bytes'])}"]
+    if side["distinct_keys"] is not None:
+        facts += [f"~{side['distinct_keys']:,} keys"]
+    if side["matching"] is not None:
+        facts += [f"~{side['matching']:.0%} match"]
+    layout = f"{side['layout']} " if side["layout"] else ""
+    return ", ".join([*facts, f"{side['partitions']} {layout}partitions"])
+
+
+def _describe_routing(plan: Mapping[str, Any]) -> str:
+    steps = [
+        f"{' and '.join(plan[key])} {label}"
+        for key, label in (
+            ("broadcast", "broadcast"),
+            ("in_place", "in place"),
+            ("filtered", "Bloom-filtered"),
+        )
+        if plan[key]
+    ]
+    steps += ["hot keys salted"] * bool(plan["hot_keys"]) + ["mixed hash"] * plan["mixed_hash"]
+    if plan["estimated_pairs"] is not None:
+        steps += [f"~{plan['estimated_pairs']:,} pairs"]
+    return ", ".join([*steps, f"{plan['num_partitions']} partitions out"])
+
+
+def _describe_hot_keys(hot_keys: Sequence[Mapping[str, Any]]) -> list[str]:
+    lines = []
+    for hot in hot_keys[:_SHOWN_HOT_KEYS]:
+        rows = " x ".join(f"~{count:,}" for count in hot["rows"] or ())
+        grid = " x ".join(map(str, hot["grid"]))
+        lines.append(f"{hot['key']}: {rows and rows + ' rows '}on {grid} cells")
+    more = len(hot_keys) - len(lines)
+    return lines + [f"and {more} more"] * (more > 0)
+
+
+def _describe_metrics(metrics: Mapping[str, int]) -> str:
+    return (
+        f"{metrics['rows_shuffled']:,} rows shuffled, {metrics['rows_filtered']:,} filtered, "
+        f"{show_bytes(metrics['bytes_broadcast'])} broadcast, "
+        f"{show_bytes(metrics['bytes_spilled'])} spilled"
+    )
+
+
+def as_text(plan: Mapping[str, Any]) -> str:
+    lines = [f"{plan['strategy']} ({plan['how']}): {plan['reason']}"]
+    for heading, (first, *rest) in _sections(plan):
+        lines += [f"  {heading:<14}{first}", *(" " * 16 + line for line in rest)]
+    return "\n".join(lines)
+
+
+def as_html(plan: Mapping[str, Any]) -> str:
+    cell = "text-align:left;vertical-align:top;padding:2px 14px 2px 0;border:0"
+    rows = "".join(
+        f'<tr style="background:none"><th style="{cell};white-space:nowrap;opacity:.7">'
+        f'{escape(heading)}</th><td style="{cell}">{"<br>".join(map(escape, lines))}</td></tr>'
+        for heading, lines in _sections(plan)
+    )
+    loads = plan["load_per_task"] or {}
+    tallest = max([1, *(load for series in loads.values() for load in series)])
+    charts = "".join(_chart(label, series, tallest) for label, series in loads.items())
+    # The two classes keep Jupyter from typesetting a key that holds dollar signs.
+    return (
+        '<div class="tex2jax_ignore mathjax_ignore" style="font:13px/1.45 sans-serif;'
+        'max-width:46em;padding:10px 14px;border:1px solid #8886;border-radius:6px">'
+        f'<b style="font-size:15px">{escape(plan["strategy"])}</b> ({escape(plan["how"])})'
+        f'<div style="margin:2px 0 8px">{escape(plan["reason"])}</div>'
+        f'<table style="font:inherit;color:inherit;border:0;margin:0;table-layout:auto">{rows}'
+        f'</table><div style="display:flex;flex-wrap:wrap;gap:0 24px">{charts}</div></div>'
+    )
+
+
+def _chart(label: str, loads: Sequence[int], tallest: int) -> str:
+    """Bars of predicted load. With many tasks, a bar is the fullest of several."""
+    step = ceil(len(loads) / _MOST_BARS)
+    heights = [
+        _CHART_HEIGHT * max(loads[start : start + step]) / tallest
+        for start in range(0, len(loads), step)
+    ]
+    width = _CHART_WIDTH / len(heights)
+    bars = "".join(
+        f'<rect x="{at * width:.1f}" y="{_CHART_HEIGHT - height:.1f}" '
+        f'width="{width * 0.85:.1f}" height="{height:.1f}"/>'
+        for at, height in enumerate(heights)
+    )
+    fullest = max(loads) * len(loads) / max(sum(loads), 1)
+    caption = f"Load per task {label} salting: fullest {fullest:.1f}x the mean"
+    return (
+        f'<div style="margin-top:10px"><svg role="img" aria-label="{caption}" '
+        f'width="{_CHART_WIDTH}" height="{_CHART_HEIGHT}" fill="{_BAR_COLOURS[label]}" '
+        f'style="display:block;border-bottom:1px solid #888">{bars}</svg>'
+        f'<small style="opacity:.8">{caption}</small></div>'
+    )

@@ -1,0 +1,100 @@
+"""One job that samples every input.
+
+A cached input is read whole, as bytes, and only some of its frames are unpickled. An input that
+has to be computed is read in a few partitions spread across it, and each to its end: stopping
+early would cost Spark the worker.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+
+from sparkjoins.kernels.sketch import Summary, summarize
+from sparkjoins.planning.statistics import Side, estimate_side
+from sparkjoins.runtime.layouts import is_hashed
+from sparkjoins.runtime.ledger import Ledger
+from sparkjoins.runtime.ranges import ranges_of
+from sparkjoins.runtime.source import Batches, Read, Source
+from sparkjoins.runtime.task import Task
+
+_ONE_PARTITION_IN = 8
+_MOST_PARTITIONS = 16
+_STORED_BYTES_TO_READ = 1 << 20
+_WIDEST_STRIDE = 31
+# What all the tasks together may send to the driver.
+_ENTRIES = 200_000
+_KEY_BYTES = 8 << 20
+
+
+def known_without_a_job(source: Source) -> Side:
+    layout = None
+    if source.partitioner is not None:
+        layout = (
+            "hash" if is_hashed(source) else "range" if ranges_of(source.partitioner) else "custom"
+        )
+    return Side(source.partitions, layout, source.stored_bytes)
+
+
+def sample(
+    sources: Sequence[Source], match_nulls: bool, ledger: Ledger, every_partition: bool = False
+) -> list[Side]:
+    cores = ledger.sc.defaultParallelism
+    grouped = [source.in_fewer_tasks(max(1, cores // len(sources))) for source in sources]
+    picks = [
+        range(source.partitions)
+        if every_partition or source.stored_bytes is not None
+        else spread(source.partitions, cores)
+        for source in grouped
+    ]
+    tasks = sum(map(len, picks))
+    work = partial(_summarize, match_nulls, min(2048, _ENTRIES // tasks + 64), _KEY_BYTES // tasks)
+    partitions, start = [], 0
+    for source, picked in zip(grouped, picks):
+        partitions += [start + index for index in picked]
+        start += source.partitions
+    summaries = ledger.sc.union([_thinned(source).map(work) for source in grouped])
+    results = iter(ledger.collect("sample the inputs", summaries, partitions))
+    sides = []
+    for original, source, picked in zip(sources, grouped, picks):
+        own = [next(results) for _ in picked]
+        scaled = [(summary, scale * source.partitions / len(picked)) for summary, scale in own]
+        sides.append(estimate_side(known_without_a_job(original), scaled))
+    return sides
+
+
+def spread(partitions: int, cores: int) -> Sequence[int]:
+    """
+    >>> spread(32, cores=2)
+    [4, 12, 20, 28]
+    """
+    count = max(1, min(partitions // _ONE_PARTITION_IN, max(_MOST_PARTITIONS, cores)))
+    return [(2 * number + 1) * partitions // (2 * count) for number in range(count)]
+
+
+def _thinned(source: Source) -> Source:
+    stride = min(_WIDEST_STRIDE, (source.stored_bytes or 0) // _STORED_BYTES_TO_READ)
+    return replace(source, read=partial(_read_some, source.read, stride)) if stride > 1 else source
+
+
+def _read_some(read: Read, stride: int, task: Task, frames: Iterator[bytes]) -> Batches:
+    """Unpickle one byte in `stride`, in whole frames."""
+    counts = task.counts
+
+    def some() -> Iterator[bytes]:
+        for frame in frames:
+            if counts["read"] * stride <= counts["seen"]:
+                counts["read"] += len(frame)
+                yield frame
+            counts["seen"] += len(frame)
+
+    return read(task, some())
+
+
+def _summarize(
+    match_nulls: bool, keep: int, key_bytes: int, task: Task, batches: Batches
+) -> Iterator[list[tuple[Summary, float]]]:
+    summary = summarize(batches, match_nulls, keep, key_bytes, task.scratch.table_bytes)
+    read = task.counts["read"]
+    yield [(summary, task.counts["seen"] / read if read else 1.0)]

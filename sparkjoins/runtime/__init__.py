@@ -1,0 +1,1 @@
+"""Everything that runs kernels on Spark: reading inputs, the exchange, staging, layouts."""
