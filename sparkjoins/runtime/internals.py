@@ -24,7 +24,6 @@ else:  # the one name under which both PySpark 3.5 and 4 have them
 
 # Marks where one part of a zipped partition ends. No pickle starts with a zero byte.
 SEPARATOR = b"\0next"
-_PROBED_PARTITIONS = 16
 
 
 def java_class(sc: SparkContext, name: str) -> Any:
@@ -149,21 +148,12 @@ def _claiming(sc: SparkContext, java_rdd: Any, partitioner: Any) -> Any:
 
 
 def cached_bytes(rdd: RDD[Any]) -> int | None:
-    """Roughly the stored size of an RDD that is in the cache; None if it is not. Runs no job."""
-    if not rdd.is_cached:
-        return None
-    sc, count, rdd_id = rdd.ctx, rdd.getNumPartitions(), rdd.id()
-    blocks = _java_context(sc).sc().env().blockManager().master()
-    block_id = java_class(sc, "org.apache.spark.storage.RDDBlockId")
-    probed = range(0, count, count // _PROBED_PARTITIONS + 1)
-    total = 0
-    for partition in probed:
-        found = blocks.getLocationsAndStatus(block_id(rdd_id, partition), "")
-        if found.isEmpty():
-            return None
-        status = found.get().status()
-        total += status.memSize() + status.diskSize()
-    return total * count // max(len(probed), 1)
+    """The stored size of an RDD that is wholly in the cache, or else None. Runs no job."""
+    if rdd.is_cached:
+        for stored in _java_context(rdd.ctx).sc().getRDDStorageInfo():
+            if stored.id() == rdd.id() and stored.numCachedPartitions() == stored.numPartitions():
+                return int(stored.memSize() + stored.diskSize())
+    return None
 
 
 def watch_broadcast(sc: SparkContext, broadcast: Broadcast[Any]) -> tuple[Callable[[], bool], str]:

@@ -1,0 +1,99 @@
+"""The benchmark's inputs. Each is seeded, and a value is (int, float, short string)."""
+
+from __future__ import annotations
+
+from bisect import bisect
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import accumulate
+from pathlib import Path
+from random import Random
+from typing import Any, Callable
+
+from pyspark import RDD, SparkContext
+
+Key = Callable[[int, Random], int]
+
+
+def in_sequence(row: int, random: Random) -> int:
+    return row
+
+
+def scattered(count: int) -> Key:
+    """Each key below `count` once in every `count` rows, in no order."""
+    return lambda row, random: row * 7_368_787 % count
+
+
+def uniform(count: int) -> Key:
+    return lambda row, random: random.randrange(count)
+
+
+def one_hot(count: int, share: float) -> Key:
+    return lambda row, random: 7 if random.random() < share else random.randrange(count)
+
+
+def zipf(count: int, exponent: float) -> Key:
+    def key(row: int, random: Random) -> int:
+        weights = _cumulative_weights(count, exponent)
+        return bisect(weights, random.random() * weights[-1])
+
+    return key
+
+
+@lru_cache(maxsize=1)
+def _cumulative_weights(count: int, exponent: float) -> list[float]:
+    return list(accumulate((rank + 1) ** -exponent for rank in range(count)))
+
+
+def plain(key: int, value: tuple) -> tuple:
+    return key, value
+
+
+def string_keys(key: int, value: tuple) -> tuple:
+    return f"user-{key}", value
+
+
+def tuple_keys(key: int, value: tuple) -> tuple:
+    return (key // 1000, f"k{key % 1000}"), value
+
+
+_WIDE_FIELDS = [f"field_{number}" for number in range(15)]
+
+
+def wide_dicts(key: int, value: tuple) -> tuple:
+    number, real, text = value
+    fields = [it for step in range(5) for it in (number + step, real + step, f"{text}-{step}")]
+    return key, dict(zip(_WIDE_FIELDS, fields))
+
+
+@dataclass(frozen=True)
+class Table:
+    rows: int
+    key: Key
+    shape: Callable[[int, tuple], tuple] = plain
+    partitions: int = 8
+
+    def _pairs(self, sc: SparkContext) -> RDD[Any]:
+        def generate(index: int, numbers: Iterator[int]) -> Iterator[tuple]:
+            random = Random(self.rows + index)
+            for row in numbers:
+                yield self.key(row, random), (row, row / 4, f"v{row % 1000}")
+
+        return sc.range(self.rows, numSlices=self.partitions).mapPartitionsWithIndex(generate)
+
+    def cached(self, sc: SparkContext) -> RDD[Any]:
+        rdd = self._pairs(sc).map(lambda pair: self.shape(*pair)).cache()
+        rdd.count()
+        return rdd
+
+    def from_text(self, sc: SparkContext, folder: Path) -> RDD[Any]:
+        """Written out now, and parsed again by every job that reads it."""
+
+        def parse(line: str) -> tuple:
+            key, number, real, text = line.split(",")
+            return self.shape(int(key), (int(number), float(real), text))
+
+        lines = self._pairs(sc).map(lambda pair: ",".join(map(str, (pair[0], *pair[1]))))
+        lines.saveAsTextFile(str(folder))
+        return sc.textFile(str(folder), 1).map(parse)

@@ -1,0 +1,65 @@
+"""A worker's peak memory under a 64 MB limit. Reads /proc, so it needs Linux."""
+
+from __future__ import annotations
+
+import os
+import re
+from functools import partial
+from pathlib import Path
+
+from pyspark import SparkContext
+
+import sparkjoins as sj
+from benchmarks import data
+from benchmarks.data import Table
+from benchmarks.joins import UNIFORM
+from benchmarks.measure import race, spark_session
+from benchmarks.report import Result, at_most
+
+PEAK_TARGET_MB = 128
+SCALING_TARGET = 12
+
+
+def _megabyte_values(key: int, value: tuple) -> tuple:
+    return key, os.urandom(1 << 20)
+
+
+WORKLOADS = {
+    "memory-10x": (
+        Table(20_000_000, data.uniform(10_000_000)),
+        Table(10_000_000, data.scattered(10_000_000)),
+    ),
+    "memory-one-key": (Table(5_000_000, lambda row, random: 7), Table(1000, data.in_sequence)),
+    # Two tasks on each side of the shuffle, with 300 values from each input.
+    "memory-1mb-values": (Table(600, data.in_sequence, _megabyte_values, partitions=2),) * 2,
+}
+
+
+def _peak_mb(sc: SparkContext) -> float:
+    """The highest resident size that any live worker has had."""
+    daemon = sc.parallelize([0], 1).map(lambda _: os.getppid()).collect()[0]
+    workers = Path(f"/proc/{daemon}/task/{daemon}/children").read_text().split()
+    peaks = [
+        re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text()) for pid in workers
+    ]
+    return max(int(peak[1]) for peak in peaks if peak) / 1024
+
+
+def run(name: str, repeats: int) -> list[Result]:
+    with spark_session() as spark:
+        sc = spark.sparkContext
+        idle = _peak_mb(sc)
+
+        def seconds(left: Table, right: Table) -> float:
+            join = partial(sj.shuffle_join, left.cached(sc), right.cached(sc), memory_limit="64m")
+            return race(sc, {"join": join}, repeats)["join"].seconds
+
+        result = Result(name, "shuffle_join", seconds(*WORKLOADS[name]))
+        growth = _peak_mb(sc) - idle
+        result.notes.append(
+            at_most(f"peak {growth:.0f} MB over idle", growth, PEAK_TARGET_MB, " MB")
+        )
+        if name == "memory-10x":
+            ratio = result.seconds / seconds(UNIFORM.left, UNIFORM.right)
+            result.notes.append(at_most(f"{ratio:.1f}x the time of uniform", ratio, SCALING_TARGET))
+        return [result]
