@@ -1,4 +1,9 @@
-"""The unit of work: a cache-sized column of keys beside a column of values."""
+"""The unit of work: a cache-sized column of keys beside a column of values.
+
+A batch has to be freed before the next is made, so that the next gets the same memory while that
+is still in the processor's cache. Holding on to one, as a generator's loop variable does, can
+double the time of a whole stage. The main paths therefore use `map`, or `del` the variable.
+"""
 
 from __future__ import annotations
 
@@ -6,6 +11,7 @@ import gc
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from itertools import compress
 from operator import not_
 from typing import Any
@@ -78,16 +84,17 @@ def concat(batches: Iterable[Batch]) -> Batch:
 
 def rebatched(batches: Iterable[Batch], size: int) -> Iterator[Batch]:
     """The same rows, in batches of at least `size` bytes but for the last."""
+    return iter(partial(_next_batch, filter(None, batches), size), None)
+
+
+def _next_batch(batches: Iterator[Batch], size: int) -> Any:
     pending: list[Batch] = []
-    total = 0
-    for batch in filter(None, batches):
+    for batch in batches:
         pending.append(batch)
-        total += batch.size
-        if total >= size:
-            yield concat(pending) if len(pending) > 1 else batch
-            pending, total = [], 0
-    if pending:
-        yield concat(pending)
+        size -= batch.size
+        if size <= 0:
+            break
+    return concat(pending) if len(pending) > 1 else next(iter(pending), None)
 
 
 def consume(steps: Iterable[Any]) -> None:

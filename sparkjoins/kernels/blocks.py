@@ -51,21 +51,22 @@ class Scatter:
     """Sorts rows into numbered buckets, and drains each bucket as one block."""
 
     # Below this many rows a block costs more to handle than its rows do.
-    _WORTHWHILE_ROWS = 48
+    _WORTHWHILE_ROWS = 24
 
     def __init__(self, buckets: int, dumps: Dumps, chunk_bytes: int, most_bytes: int):
         self._buckets: list[list[Any]] = [[] for _ in range(buckets)]
         self._dumps = dumps
         self._chunk_bytes = chunk_bytes
         self._most_bytes = most_bytes
+        # Rows are freed through these, in their own order: bucket order would scramble the heap.
+        self._batches: list[Batch] = []
         self._rows = self._size = 0
-        self._shape = ATOMIC
 
     def add(self, batch: Batch, buckets: Sequence[int]) -> None:
         consume(map(list.extend, map(self._buckets.__getitem__, buckets), batch.rows()))
         self._rows += len(batch)
         self._size += batch.size
-        self._shape = max(self._shape, batch.shape)
+        self._batches.append(batch)
 
     @property
     def is_full(self) -> bool:
@@ -74,14 +75,13 @@ class Scatter:
 
     def drain(self) -> list[tuple[int, Block]]:
         row_bytes = self._size // max(self._rows, 1)
+        shape = max((batch.shape for batch in self._batches), default=ATOMIC)
         drained = []
         for number, flat in enumerate(self._buckets):
             if flat:
                 data, rows = self._dumps(flat), len(flat) // 2
-                drained.append(
-                    (number, (data, rows, max(rows * row_bytes, len(data)), self._shape))
-                )
+                drained.append((number, (data, rows, max(rows * row_bytes, len(data)), shape)))
                 flat.clear()
+        self._batches.clear()
         self._rows = self._size = 0
-        self._shape = ATOMIC
         return drained

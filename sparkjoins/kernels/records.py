@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import starmap
 from operator import attrgetter, itemgetter
 from typing import Any, Callable, Union
 
@@ -83,7 +84,7 @@ class Reader:
         return batch
 
     def batches(self, records: Iterable[Any], chunk_bytes: int) -> Iterator[Batch]:
-        return (self.batch(*chunk) for chunk in chunked(records, chunk_bytes))
+        return starmap(self.batch, chunked(records, chunk_bytes))
 
     def _unzip(self, records: Sequence[Any]) -> tuple[list[Any], list[Any]]:
         if self.ignore_extra_fields:

@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
+from itertools import chain, repeat
 from typing import Any, Protocol
 
 from sparkjoins.kernels.batch import Batch
@@ -40,14 +41,10 @@ class Routing(Protocol):
     @property
     def buckets(self) -> int: ...
 
-    @property
-    def uses_source(self) -> bool:
-        """Whether rows are spread by the partition that they come from."""
-
     def addresses(self, bucket: int) -> Sequence[Address]: ...
 
     def route(self, batches: Iterator[Batch], source: int) -> Routed:
-        """Each batch in parts, with a bucket for every row."""
+        """Each batch of partition `source` in parts, with a bucket for every row."""
 
 
 @dataclass(frozen=True)
@@ -55,7 +52,6 @@ class Dealer:
     """Deals rows among choices by their salts alone, whatever their keys."""
 
     choices: Sequence[Sequence[Address]]
-    uses_source = True
 
     @property
     def buckets(self) -> int:
@@ -99,11 +95,6 @@ class Router:
     def buckets(self) -> int:
         return self._slots + len(self._fanned)
 
-    @property
-    def uses_source(self) -> bool:
-        spreads_nulls = self._unmatchable is Unmatchable.SPREAD and not self._match_nulls
-        return spreads_nulls or any(len(choices) > 1 for choices in self._choices.values())
-
     def addresses(self, bucket: int) -> Sequence[Address]:
         if bucket >= self._slots:
             return self._fanned[bucket - self._slots]
@@ -111,23 +102,26 @@ class Router:
         return [(task, lane, self._side)]
 
     def route(self, batches: Iterator[Batch], source: int) -> Routed:
-        for batch in batches:
-            flags = None
-            if self._unmatchable is not Unmatchable.PLACE:
-                flags = batch.matchable(self._match_nulls)
-            if flags is not None:
-                if self._unmatchable is Unmatchable.SPREAD:
-                    lone, tasks = batch.reject(flags), self._placement.tasks
-                    yield lone, [salt % tasks for salt in salts(lone.values, source)]
-                batch = batch.select(flags)
-            if self._choices:
-                choices = list(map(self._choices.get, batch.keys))
-                if any(choices):
-                    hot = batch.select(choices)
-                    yield hot, self._deal(hot, list(filter(None, choices)), source)
-                    yield from self._testify(hot)
-                    batch = batch.reject(choices)
-            yield batch, self._placement.slots(batch, self._lanes)
+        return chain.from_iterable(map(self._route, batches, repeat(source)))
+
+    def _route(self, batch: Batch, source: int) -> Routed:
+        flags = None
+        if self._unmatchable is not Unmatchable.PLACE:
+            flags = batch.matchable(self._match_nulls)
+        cold = batch
+        if flags is not None:
+            if self._unmatchable is Unmatchable.SPREAD:
+                lone, tasks = batch.reject(flags), self._placement.tasks
+                yield lone, [salt % tasks for salt in salts(lone.values, source)]
+            cold = batch.select(flags)
+        if self._choices:
+            choices = list(map(self._choices.get, cold.keys))
+            if any(choices):
+                hot = cold.select(choices)
+                yield hot, self._deal(hot, list(filter(None, choices)), source)
+                yield from self._testify(hot)
+                cold = cold.reject(choices)
+        yield cold, self._placement.slots(cold, self._lanes)
 
     def _deal(self, hot: Batch, choices: list[list[int]], source: int) -> list[int]:
         return [among[salt % len(among)] for among, salt in zip(choices, salts(hot.values, source))]

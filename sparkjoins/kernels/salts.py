@@ -15,17 +15,15 @@ from typing import Any
 from uuid import UUID
 
 from sparkjoins.kernels.keys import ATOMS, compared_fields
-from sparkjoins.kernels.murmur import mix
 
 _SCALARS = ATOMS | {float}
 _DEEPEST = 6
-_SEED = 0x5A17
 
 
 def salts(values: Sequence[Any], source: int) -> list[int]:
     canonical = values if _is_canonical(values) else [_canonical(value) for value in values]
-    mixed = mix(map(hash, canonical), _SEED)
-    return [digest + source for digest in mixed] if source else mixed
+    # A tuple's hash mixes the bits of its item's, and is the cheapest way to do so.
+    return [digest + source for digest in map(hash, zip(canonical))]
 
 
 def _is_canonical(values: Sequence[Any], depth: int = 0) -> bool:

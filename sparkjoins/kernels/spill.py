@@ -143,4 +143,5 @@ class Run:
             if kind is Batch:
                 yield from items
             else:
-                yield from map(decode, in_chunks(items, self._scratch.chunk_bytes))
+                # Small batches leave room in the cache for the table that they probe.
+                yield from map(decode, in_chunks(items, self._scratch.chunk_bytes // 4))

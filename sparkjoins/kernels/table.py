@@ -3,6 +3,9 @@
 The table maps a key to row positions. They count from 1, and position 0 holds the `missing` value,
 so a failed lookup is both false and the padding of an outer join. Output is assembled from C
 iterators, lazily and in probe order, and values are never compared. A pair carries its left key.
+
+The commonest join needs no positions: unique right keys, and nothing to remember about them. Its
+table maps each key straight to its value, which spares every probe two cache misses.
 """
 
 from __future__ import annotations
@@ -13,7 +16,7 @@ from itertools import chain, compress, repeat
 from typing import Any
 
 from sparkjoins.kernels.batch import Batch, consume, lists_by_key
-from sparkjoins.kernels.rules import LEFT, JoinRule, Rows
+from sparkjoins.kernels.rules import LEFT, RIGHT, JoinRule, Rows
 
 _PADDING = (0,)
 
@@ -23,6 +26,10 @@ class Table:
         self._build = build
         self._side = side
         self._rule = rule
+        self.marks: set[int] = {0}
+        self._direct = _direct_table(build, side, rule)
+        if self._direct is not None:
+            return
         self._values = [rule.missing[side], *build.values]
         self._keys = [None, *build.keys] if side == LEFT else []
 
@@ -37,7 +44,6 @@ class Table:
             self._groups = lists_by_key(keys, positions)
         # Without `where` a key matches as a whole, and its last position stands for all of them.
         self._markable = len(keys) if rule.where else len(self._last)
-        self.marks: set[int] = {0}
 
     def unmarked(self) -> Table:
         """This table as it was before any probe."""
@@ -53,6 +59,8 @@ class Table:
     def probe(self, batch: Batch) -> Rows:
         """The pairs that `batch` makes, and its own verdict rows."""
         rule, probe_side = self._rule, 1 - self._side
+        if self._direct is not None:
+            return self._probe_directly(self._direct, batch)
         if rule.where:
             return chain.from_iterable(self._probe_where(batch))
         found = list(map(self._last.get, batch.keys, repeat(0)))
@@ -77,6 +85,18 @@ class Table:
             chain.from_iterable(groups),
             chain.from_iterable(groups),
         )
+
+    def _probe_directly(self, table: dict[Any, Any], batch: Batch) -> Rows:
+        found: Iterable[Any]
+        if self._rule.preserves(LEFT):
+            found = map(table.get, batch.keys, repeat(self._rule.missing[RIGHT]))
+        else:
+            try:
+                found = list(map(table.__getitem__, batch.keys))
+            except KeyError:
+                batch = batch.select(list(map(table.__contains__, batch.keys)))
+                found = map(table.__getitem__, batch.keys)
+        return zip(batch.keys, zip(batch.values, found))
 
     def mark(self, batch: Batch) -> None:
         """Note which rows `batch` matches, without making the pairs."""
@@ -137,3 +157,11 @@ class Table:
             positions = map(self._last.get, self._build.keys)
         matched = map(self.marks.__contains__, positions)
         return self._rule.verdict_rows(self._side, self._build, matched)
+
+
+def _direct_table(build: Batch, side: int, rule: JoinRule) -> dict[Any, Any] | None:
+    if side == LEFT or not rule.pairs or rule.where or rule.judges(RIGHT):
+        return None
+    build = build.only_matchable(rule.match_nulls)
+    table = dict(build.rows())
+    return table if len(table) == len(build) else None

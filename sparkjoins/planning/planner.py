@@ -16,6 +16,9 @@ from sparkjoins.runtime.internals import pipeline
 from sparkjoins.runtime.ledger import Ledger
 from sparkjoins.runtime.source import Source
 
+# More than rows are likely to grow from Spark's compressed cache to Python's objects.
+_SWELLING = 64
+
 
 def unsampled(sources: Sequence[Source]) -> Statistics:
     first = sources[0].partitioner
@@ -29,8 +32,20 @@ def setting_of(request: Request, ledger: Ledger) -> Setting:
 
 
 def sampled(request: Request, ledger: Ledger, every_partition: bool = False) -> Statistics:
-    left, right = sample(request.sources, request.rule.match_nulls, ledger, every_partition)
-    return estimate_join(left, right, unsampled(request.sources).alike)
+    sources, match_nulls = request.sources, request.rule.match_nulls
+    left, right = sample(sources, match_nulls, ledger, every_partition, _bound_to_stay(request))
+    return estimate_join(left, right, unsampled(sources).alike)
+
+
+def _bound_to_stay(request: Request) -> int | None:
+    """A cached side beside one so small that it will hardly fail to be broadcast."""
+    for side in SIDES:
+        large, small = (request.sources[at].stored_bytes for at in (side, 1 - side))
+        if large is None or small is None or request.rule.judges(1 - side):
+            continue
+        if small * _SWELLING <= min(large, request.broadcast_limit):
+            return side
+    return None
 
 
 def draft(request: Request, stats: Statistics, decision: Decision, ledger: Ledger) -> Draft:

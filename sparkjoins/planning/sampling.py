@@ -2,7 +2,7 @@
 
 A cached input is read whole, as bytes, and only some of its frames are unpickled. An input that
 has to be computed is read in a few partitions spread across it, and each to its end: stopping
-early would cost Spark the worker.
+early would cost Spark the worker. So is a cached input that the caller needs only a glance at.
 """
 
 from __future__ import annotations
@@ -38,16 +38,22 @@ def known_without_a_job(source: Source) -> Side:
 
 
 def sample(
-    sources: Sequence[Source], match_nulls: bool, ledger: Ledger, every_partition: bool = False
+    sources: Sequence[Source],
+    match_nulls: bool,
+    ledger: Ledger,
+    every_partition: bool = False,
+    glance_at: int | None = None,
 ) -> list[Side]:
     cores = ledger.sc.defaultParallelism
-    grouped = [source.in_fewer_tasks(max(1, cores // len(sources))) for source in sources]
-    picks = [
-        range(source.partitions)
-        if every_partition or source.stored_bytes is not None
-        else spread(source.partitions, cores)
-        for source in grouped
-    ]
+    grouped: list[Source] = []
+    picks: list[Sequence[int]] = []
+    for side, source in enumerate(sources):
+        if every_partition or (source.stored_bytes is not None and side != glance_at):
+            grouped.append(source.in_fewer_tasks(max(1, cores // len(sources))))
+            picks.append(range(grouped[-1].partitions))
+        else:
+            grouped.append(source)
+            picks.append(spread(source.partitions, cores))
     tasks = sum(map(len, picks))
     work = partial(_summarize, match_nulls, min(2048, _ENTRIES // tasks + 64), _KEY_BYTES // tasks)
     partitions, start = [], 0

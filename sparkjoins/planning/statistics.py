@@ -91,7 +91,10 @@ def estimate_side(known: Side, summaries: Sequence[tuple[Summary, float]]) -> Si
     return replace(
         known,
         rows=rows,
-        size=sum(summary.size * scale for summary, scale in summaries),
+        # The sampled partitions may have been the empty ones.
+        size=max(
+            sum(summary.size * scale for summary, scale in summaries), known.stored_bytes or 0
+        ),
         distinct=len(counts) * HASH_SPACE / threshold / coverage,
         unmatchable=sum(summary.unmatchable * scale for summary, scale in summaries),
         exact=exact,

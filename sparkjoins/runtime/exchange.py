@@ -13,6 +13,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import starmap
 from struct import Struct
 from typing import Any, Callable
 
@@ -24,7 +25,7 @@ from sparkjoins.kernels.spill import Run
 from sparkjoins.runtime import internals
 from sparkjoins.runtime.internals import Partitioner
 from sparkjoins.runtime.ledger import Ledger
-from sparkjoins.runtime.source import Batches, Read, Source, run_tasks
+from sparkjoins.runtime.source import Batches, Read, Source, run_tasks, until_separator
 from sparkjoins.runtime.task import Task
 
 # Called for each lane that received rows, with the lane's number and a run for each side.
@@ -96,12 +97,8 @@ def _read_dealt(task: Task, frames: Iterator[bytes]) -> Batches:
 def _deliver(moves: Sequence[Move], tasks: int, ledger: Ledger) -> RDD[bytes]:
     outputs = []
     for move in moves:
-        source = move.source
-        if not move.router.uses_source:
-            source = source.in_fewer_tasks(ledger.sc.defaultParallelism)
-        outputs.append(
-            internals.raw_output(source.map(partial(_send, move.router), ledger.meter()))
-        )
+        send, cores = partial(_send, move.router), ledger.sc.defaultParallelism
+        outputs.append(internals.raw_output(move.source.map_numbered(send, cores, ledger.meter())))
     return internals.shuffle(outputs, tasks)
 
 
@@ -110,18 +107,15 @@ def addressed(task: int, frame: bytes) -> list[bytes]:
     return [_task_number(task), frame]
 
 
-def until_separator(frames: Iterator[bytes]) -> Iterator[bytes]:
-    """The next part of a zipped partition."""
-    return iter(partial(next, frames, internals.SEPARATOR), internals.SEPARATOR)
-
-
 def _unpack(frames: Iterable[bytes]) -> Iterator[tuple[int, int, Block]]:
     """Lane, side and block for everything in the shuffle's frames."""
     for frame in frames:
         yield from pickle.loads(frame)
 
 
-def _send(router: Routing, task: Task, batches: Batches) -> Iterator[list[bytes]]:
+def _send(
+    router: Routing, task: Task, partitions: Iterable[tuple[int, Batches]]
+) -> Iterator[list[bytes]]:
     scatter = task.scratch.scatter(router.buckets)
     addresses = list(map(router.addresses, range(router.buckets)))
 
@@ -136,10 +130,10 @@ def _send(router: Routing, task: Task, batches: Batches) -> Iterator[list[bytes]
         for destination, parcel in parcels.items():
             yield addressed(destination, pickle.dumps(parcel))
 
-    for batch, buckets in router.route(batches, task.index):
-        scatter.add(batch, buckets)
-        if scatter.is_full:
-            yield from frames()
+    for number, batches in partitions:
+        for _ in starmap(scatter.add, router.route(batches, number)):
+            if scatter.is_full:
+                yield from frames()
     yield from frames()
 
 

@@ -104,17 +104,25 @@ def shuffle(outputs: Sequence[RDD[bytes]], tasks: int) -> RDD[bytes]:
 
 def zip_partitions(parts: Sequence[RDD[bytes]]) -> RDD[bytes]:
     """Partition i is partition i of each part in turn, with a SEPARATOR between. Nothing moves."""
-    if len(parts) == 1:
-        return parts[0]
+    return (
+        parts[0] if len(parts) == 1 else _zipped([it for part in parts for it in (None, part)][1:])
+    )
+
+
+def terminated(rdd: RDD[bytes]) -> RDD[bytes]:
+    """Each partition with a SEPARATOR at its end."""
+    return _zipped([rdd, None])
+
+
+def _zipped(parts: Sequence[Any]) -> RDD[bytes]:
+    """A part that is None stands for a SEPARATOR."""
     sc, tasks = parts[0].ctx, parts[0].getNumPartitions()
     copies = java_class(sc, "java.util.Collections").nCopies(tasks, SEPARATOR)
     partitioner = _java_partitioner(sc, tasks, zip_partitions)
     separators = _claiming(sc, _java_context(sc).parallelize(copies, tasks), partitioner)
-    pieces = []
-    for part in parts:
-        pieces += [separators, _claiming(sc, part._jrdd, partitioner)]
+    pieces = [_claiming(sc, part._jrdd, partitioner) if part else separators for part in parts]
     # Given equal partitioners, Spark's union pairs partitions instead of concatenating them.
-    zipped: RDD[bytes] = RDD(_union(pieces[1:]), sc, NoOpSerializer())
+    zipped: RDD[bytes] = RDD(_union(pieces), sc, NoOpSerializer())
     assert zipped.getNumPartitions() == tasks
     return zipped
 

@@ -11,7 +11,7 @@ import pickle
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import chain
+from itertools import chain, count, repeat
 from math import ceil
 from typing import Any, Callable
 
@@ -84,12 +84,15 @@ class Source:
 
     def in_fewer_tasks(self, at_least: int) -> Source:
         """Small cached partitions grouped, in a multiple of `at_least` tasks."""
+        return self.coalesced(self._tasks_needed(at_least))
+
+    def _tasks_needed(self, at_least: int) -> int:
         if self.stored_bytes is None:
-            return self
+            return self.partitions
         needed = max(
             self.stored_bytes / _STORED_BYTES_PER_TASK, self.partitions / _MOST_PARTITIONS_PER_TASK
         )
-        return self.coalesced(at_least * ceil(needed / at_least))
+        return at_least * ceil(needed / at_least)
 
     def ungroupable(self) -> Source:
         """This source for work that must know which partition a row is in."""
@@ -112,6 +115,27 @@ class Source:
             self.memory_limit,
             meter,
             partitioner,
+        )
+
+    def map_numbered(self, work: Work, at_least: int, meter: Meter) -> RDD[Any]:
+        """Run `work` on `(number, batches)` for each partition, grouped as by `in_fewer_tasks`.
+
+        Partitions have different numbers, which are the same when a task runs again.
+        """
+        read, tasks = self.read, self._tasks_needed(at_least)
+        if tasks >= self.partitions:
+            return self.map(lambda task, batches: work(task, [(task.index, batches)]), meter)
+
+        def partitions(task: Task, frames: Iterator[bytes]) -> Iterator[tuple[int, Batches]]:
+            for number, first in zip(count(task.index, tasks), frames):
+                yield number, read(task, until_separator(chain([first], frames)))
+
+        grouped = internals.terminated(self.rdd).coalesce(tasks)
+        return run_tasks(
+            grouped,
+            lambda task, frames: work(task, partitions(task, frames)),
+            self.memory_limit,
+            meter,
         )
 
     def as_frames(self, meter: Meter | None = None) -> Source:
@@ -145,6 +169,11 @@ def run_tasks(
     )
 
 
+def until_separator(frames: Iterator[bytes]) -> Iterator[bytes]:
+    """The next part of a zipped partition."""
+    return iter(partial(next, frames, internals.SEPARATOR), internals.SEPARATOR)
+
+
 def _read_records(reader: Reader, task: Task, records: Iterator[Any]) -> Batches:
     return reader.batches(records, task.scratch.chunk_bytes)
 
@@ -153,8 +182,12 @@ def _read_frames(
     reader: Reader, loads: Callable[[bytes], Any], task: Task, frames: Iterator[bytes]
 ) -> Batches:
     chunk_bytes = task.scratch.chunk_bytes
-    for batch in rebatched(map(partial(_read_frame, reader, loads), frames), chunk_bytes // 4):
-        yield from batch.slices(chunk_bytes) if batch.size > 2 * chunk_bytes else [batch]
+    batches = rebatched(map(partial(_read_frame, reader, loads), frames), chunk_bytes // 4)
+    return chain.from_iterable(map(_cut_to_size, batches, repeat(chunk_bytes)))
+
+
+def _cut_to_size(batch: Batch, chunk_bytes: int) -> Iterable[Batch]:
+    return batch.slices(chunk_bytes) if batch.size > 2 * chunk_bytes else [batch]
 
 
 def _read_frame(reader: Reader, loads: Callable[[bytes], Any], frame: bytes) -> Batch:
@@ -170,8 +203,8 @@ def _read_frame(reader: Reader, loads: Callable[[bytes], Any], frame: bytes) -> 
 
 
 def _write_blocks(task: Task, batches: Batches) -> Iterator[list[bytes]]:
-    for batch in rebatched(batches, task.scratch.chunk_bytes // 2):
-        yield [pickle.dumps(encode(batch, task.scratch.dumps))]
+    batches = rebatched(batches, task.scratch.chunk_bytes // 2)
+    return ([pickle.dumps(block)] for block in map(encode, batches, repeat(task.scratch.dumps)))
 
 
 def _read_blocks(task: Task, frames: Iterator[bytes]) -> Batches:

@@ -77,6 +77,7 @@ def _write(with_values: bool, task: Task, batches: Batches) -> Iterator[list[byt
         rows += len(batch)
         size += block[2]
         distinct += len(set(hashes))
+        del batch, hashes
         yield [pickle.dumps(block)]
     yield [pickle.dumps(_Tally(task.index, rows, digest, size, distinct))]
 

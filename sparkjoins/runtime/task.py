@@ -30,9 +30,11 @@ class Task:
     def receiving(self, batches: Iterable[Batch]) -> Iterator[Batch]:
         """The batches, counted as this task's input."""
         self.counts["rows_received"] = 0
-        for batch in batches:
-            self.counts["rows_received"] += len(batch)
-            yield batch
+        return map(self._received, batches)
+
+    def _received(self, batch: Batch) -> Batch:
+        self.counts["rows_received"] += len(batch)
+        return batch
 
 
 class _BlockPickler:

@@ -91,6 +91,8 @@ def _filter(
     for batch in batches:
         passed = batch.select(bloom.might_contain(batch_hashes(batch)))
         task.counts["rows_filtered"] += len(batch) - len(passed)
+        is_useless = len(passed) > _USELESS_PASS_RATE * len(batch)
+        del batch
         yield passed
-        if may_give_up and len(passed) > _USELESS_PASS_RATE * len(batch):
+        if may_give_up and is_useless:
             yield from islice(batches, _UNPROBED_BATCHES)

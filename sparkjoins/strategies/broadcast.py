@@ -24,11 +24,11 @@ from sparkjoins.kernels.table import Table
 from sparkjoins.planning.plan import Draft, draft_behind
 from sparkjoins.planning.request import Request
 from sparkjoins.runtime import internals
-from sparkjoins.runtime.exchange import Move, addressed, dealt, exchange, until_separator
+from sparkjoins.runtime.exchange import Move, addressed, dealt, exchange
 from sparkjoins.runtime.layouts import hash_placement
 from sparkjoins.runtime.ledger import Ledger
 from sparkjoins.runtime.sharing import Collected, collect
-from sparkjoins.runtime.source import Batches, Read, Source, run_tasks
+from sparkjoins.runtime.source import Batches, Read, Source, run_tasks, until_separator
 from sparkjoins.runtime.staging import stage
 from sparkjoins.runtime.task import Task
 from sparkjoins.strategies.shuffle import slimmed

@@ -37,8 +37,12 @@ def messy_rows(seed, count, hot):
 
 
 def shuffles_since(rdd, *inputs):
-    """The number of shuffles in Spark's lineage of `rdd`, short of the inputs."""
-    seen, shuffles, pending = {it.id() for it in inputs}, set(), [rdd._jrdd.rdd()]
+    """The number of shuffles in Spark's lineage of `rdd` that are not in the inputs' own."""
+    return len(_shuffles_behind(rdd).difference(*map(_shuffles_behind, inputs)))
+
+
+def _shuffles_behind(rdd):
+    seen, shuffles, pending = set(), set(), [rdd._jrdd.rdd()]
     while pending:
         node = pending.pop()
         if node.id() in seen:
@@ -49,7 +53,7 @@ def shuffles_since(rdd, *inputs):
             if dependency.getClass().getSimpleName() == "ShuffleDependency":
                 shuffles.add(dependency.shuffleId())
             pending.append(dependency.rdd())
-    return len(shuffles)
+    return shuffles
 
 
 @contextmanager

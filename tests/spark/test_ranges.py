@@ -89,7 +89,7 @@ def test_equal_layouts_built_separately_join_with_no_job_and_no_shuffle(sc, left
     rows = result.collect()
     assert jobs == []
     assert sj.explain(result).strategy == "merge"
-    assert shuffles_since(result, left) == shuffles_since(right)  # the uncached side's own
+    assert shuffles_since(result, left, right) == 0
     assert in_key_order(rows)
     assert naive.bag(rows) == naive.bag(naive.join(LEFT, RIGHT, "full"))
 
