@@ -10,7 +10,7 @@ from __future__ import annotations
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain, repeat
+from itertools import chain, compress, repeat
 from operator import itemgetter
 from typing import Any
 
@@ -19,7 +19,7 @@ from sparkjoins.kernels.batch import Batch
 from sparkjoins.kernels.groups import SpilledValues, groups
 from sparkjoins.kernels.keys import MIXED, matchable_flags, shape_of
 from sparkjoins.kernels.ordering import comparing
-from sparkjoins.kernels.rules import LEFT, JoinRule, Rows
+from sparkjoins.kernels.rules import LEFT, RIGHT, JoinRule, Rows
 from sparkjoins.kernels.sort import Cursor, sort_run
 from sparkjoins.kernels.spill import Run, Scratch
 
@@ -27,7 +27,6 @@ DIRECTIONS = ("backward", "forward", "nearest")
 
 _time = itemgetter(0)
 time_and_place = itemgetter(0, 1)
-_NO_MATCH = object()
 
 
 def times_of(values: Sequence[Any]) -> list[Any]:
@@ -54,13 +53,12 @@ class AsOfRule:
             before = [at - 1 for at in behind] if self.direction != "forward" else []
             after = list(ahead) if self.direction != "backward" else []
         # Both ways of falling off the list, -1 and len(times), index this one extra entry.
-        values = [*map(itemgetter(2), rights), _NO_MATCH]
-        found = map(values.__getitem__, self._choose(asked, times, before, after))
-        pairs = zip(map(itemgetter(1), lefts), found)
+        values = [*map(itemgetter(2), rights), self.join.missing[RIGHT]]
+        chosen = self._choose(asked, times, before, after)
+        rows = zip(repeat(key), zip(map(itemgetter(1), lefts), map(values.__getitem__, chosen)))
         if self.join.preserves(LEFT):
-            missing = self.join.missing[1]
-            return [(key, (v, missing if w is _NO_MATCH else w)) for v, w in pairs]
-        return [(key, pair) for pair in pairs if pair[1] is not _NO_MATCH]
+            return rows
+        return compress(rows, map(range(len(times)).__contains__, chosen))
 
     def _choose(
         self, asked: list[Any], times: list[Any], before: list[int], after: list[int]

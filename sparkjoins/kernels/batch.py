@@ -44,6 +44,10 @@ class Batch:
     def select(self, flags: Sequence[Any]) -> Batch:
         return self.part(list(compress(self.keys, flags)), list(compress(self.values, flags)))
 
+    def take(self, positions: Sequence[int]) -> Batch:
+        keys, values = self.keys.__getitem__, self.values.__getitem__
+        return self.part(list(map(keys, positions)), list(map(values, positions)))
+
     def reject(self, flags: Iterable[Any]) -> Batch:
         return self.select(list(map(not_, flags)))
 

@@ -18,7 +18,7 @@ from types import FunctionType
 from typing import Any, Callable
 
 from sparkjoins.kernels.batch import Batch
-from sparkjoins.kernels.keys import ATOMIC, ATOMS, is_nan, is_tuple_like
+from sparkjoins.kernels.keys import ATOMIC, ATOMS, MIXED, is_nan, is_tuple_like, shape_of
 
 _TUPLE_SEED = 0x345678
 _TUPLE_FACTOR = 1_000_003
@@ -31,9 +31,14 @@ def batch_hashes(batch: Batch, pin: bool = True) -> list[int]:
     return key_hashes(batch.keys, pin)
 
 
+def stable_hashes(batch: Batch) -> list[int]:
+    """Hashes that every worker agrees on. They differ from Spark's, and are faster for tuples."""
+    return list(map(_pinned_hash if batch.shape == MIXED else hash, batch.keys))
+
+
 def key_hashes(keys: Sequence[Any], pin: bool = True) -> list[int]:
     kinds = set(map(type, keys))
-    if kinds <= ATOMS:
+    if kinds <= ATOMS or (kinds == {float} and shape_of(keys) == ATOMIC):
         return list(map(hash, keys))
     if all(map(is_tuple_like, kinds)) and len(set(map(len, keys))) == 1:
         return _tuple_hashes(keys, pin)

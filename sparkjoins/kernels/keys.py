@@ -28,9 +28,11 @@ def shape_of(keys: Sequence[Any]) -> int:
         return ATOMIC
     if kinds <= _ATOMS_AND_FLOAT:
         return MIXED if any(map(ne, keys, keys)) else ATOMIC
-    if all(map(is_tuple_like, kinds)):
-        return max(PLAIN, shape_of(list(chain.from_iterable(keys))))
-    return MIXED
+    if not all(map(is_tuple_like, kinds)):
+        return MIXED
+    fields = list(chain.from_iterable(keys))
+    width = max(1, len(fields) // len(keys))
+    return max(PLAIN, *(shape_of(fields[position::width]) for position in range(width)))
 
 
 def is_immutable(values: Sequence[Any]) -> bool:

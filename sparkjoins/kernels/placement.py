@@ -13,7 +13,7 @@ from typing import Any, Protocol
 
 from sparkjoins.errors import KeyOrderError
 from sparkjoins.kernels.batch import Batch
-from sparkjoins.kernels.hashing import batch_hashes, key_hashes
+from sparkjoins.kernels.hashing import batch_hashes, key_hashes, stable_hashes
 from sparkjoins.kernels.murmur import mix
 from sparkjoins.kernels.ordering import comparing, key_ranks
 
@@ -39,6 +39,17 @@ class HashPlacement:
         hashes = batch_hashes(batch, self.pin or self.mixing)
         count = self.tasks * lanes
         return [value % count for value in (mix(hashes, _MIXING_SEED) if self.mixing else hashes)]
+
+
+@dataclass(frozen=True)
+class PrivatePlacement:
+    """For a result that claims no partitioner, and so need not follow Spark's slower hash."""
+
+    tasks: int
+
+    def slots(self, batch: Batch, lanes: int) -> list[int]:
+        count = self.tasks * lanes
+        return [value % count for value in stable_hashes(batch)]
 
 
 def mixed_hash(key: Any) -> int:

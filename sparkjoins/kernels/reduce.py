@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from itertools import islice
+from itertools import chain, islice
 from typing import Any, Callable
 
 from sparkjoins.errors import RecordError, show
@@ -67,13 +67,15 @@ def combine_all(run: Run, combine: Combine, scratch: Scratch) -> Iterator[Rows]:
 
 def distinct_keys(batches: Iterable[Batch]) -> Iterator[Batch]:
     """Each batch without its repeats. Keys that match nothing repeat nothing."""
-    for batch in batches:
-        flags = batch.matchable(match_nulls=True)
-        if flags is not None:
-            lone = batch.reject(flags)
-            yield lone.with_values([None] * len(lone))
-            batch = batch.select(flags)
-        yield batch.distinct_keys()
+    return chain.from_iterable(map(_without_repeats, batches))
+
+
+def _without_repeats(batch: Batch) -> list[Batch]:
+    flags = batch.matchable(match_nulls=True)
+    if flags is None:
+        return [batch.distinct_keys()]
+    lone = batch.reject(flags)
+    return [lone.with_values([None] * len(lone)), batch.select(flags).distinct_keys()]
 
 
 def all_distinct_keys(run: Run, scratch: Scratch) -> Iterator[Batch]:

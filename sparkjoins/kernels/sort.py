@@ -42,10 +42,7 @@ def _is_in_order(batches: Iterable[Batch], ranking: Ranking) -> bool:
 
 
 def sort_batch(batch: Batch, ranks: list[Any]) -> Batch:
-    order = sorted_positions(ranks)
-    return batch.part(
-        list(map(batch.keys.__getitem__, order)), list(map(batch.values.__getitem__, order))
-    )
+    return batch.take(sorted_positions(ranks))
 
 
 def _merged(runs: Sequence[Run], ranking: Ranking, chunk_bytes: int) -> Iterator[Batch]:

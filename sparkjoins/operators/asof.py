@@ -32,6 +32,8 @@ from sparkjoins.runtime.source import Batches
 from sparkjoins.runtime.task import Task
 from sparkjoins.strategies.shuffle import fate_of_unmatchable
 
+Times = Callable[[list[Any]], list[Any]]
+
 _SLICE_LANE = -1
 _ROWS_PER_PARTITION_BITS = 40
 
@@ -78,7 +80,8 @@ def asof_join(
         request.sources[LEFT].each(partial(_with_times, times[LEFT])),
         request.sources[RIGHT].ungroupable().through(partial(_with_places, times[RIGHT])),
     ]
-    sample = weighted_sample(sources, partial(_keys_and_times, given.match_nulls), tasks, ledger)
+    picks = [partial(_keys_and_times, own_times, given.match_nulls) for own_times in times]
+    sample = weighted_sample(request.sources, picks, tasks, ledger)
     cuts, salting = _slices(sample, tasks)
 
     def carry_out(draft: Draft) -> RDD[Any]:
@@ -96,14 +99,17 @@ def _is_distance(tolerance: Any) -> bool:
         return False
 
 
-def _with_times(times: Callable[[list[Any]], list[Any]], batch: Batch) -> Batch:
+def _with_times(times: Times, batch: Batch) -> Batch:
     return batch.with_values(list(zip(times(batch.values), batch.values)))
 
 
-def _with_places(times: Callable[[list[Any]], list[Any]], task: Task, batches: Batches) -> Batches:
+def _with_places(times: Times, task: Task, batches: Batches) -> Batches:
     places = count(task.index << _ROWS_PER_PARTITION_BITS)
-    for batch in batches:
-        yield _only_timed(batch.with_values(list(zip(times(batch.values), places, batch.values))))
+
+    def placed(batch: Batch) -> Batch:
+        return _only_timed(batch.with_values(list(zip(times(batch.values), places, batch.values))))
+
+    return map(placed, batches)
 
 
 def _only_timed(batch: Batch) -> Batch:
@@ -111,8 +117,8 @@ def _only_timed(batch: Batch) -> Batch:
     return batch if flags is None else batch.select(flags)
 
 
-def _keys_and_times(match_nulls: bool, batch: Batch) -> list[tuple[Any, Any]]:
-    batch = _only_timed(batch.only_matchable(match_nulls))
+def _keys_and_times(times: Times, match_nulls: bool, batch: Batch) -> list[tuple[Any, Any]]:
+    batch = _only_timed(_with_times(times, batch.only_matchable(match_nulls)))
     return list(zip(batch.keys, times_of(batch.values)))
 
 

@@ -43,21 +43,19 @@ def by_key(
     reduce: Reduce,
     ledger: Ledger,
     match_nulls: bool = True,
-    keeps_keys: bool = True,
 ) -> RDD[Any]:
     """Bring equal keys together, with one side for each source. Drops no row, and runs no job."""
     placement = hash_placement(ledger.sc, tasks)
     stays = [is_hashed(source) and source.partitions == tasks for source in sources]
     lanes = 1 if any(stays) else lanes_for(tasks)
-    claims = keeps_keys and match_nulls
-    unmatchable = Unmatchable.PLACE if claims else Unmatchable.SPREAD
+    unmatchable = Unmatchable.PLACE if match_nulls else Unmatchable.SPREAD
     legs: list[Move | Stay] = []
     for side, source in enumerate(sources):
         if stays[side]:
             legs += stay_hashed(source, side, placement)
         else:
             legs.append(Move(source, Router(placement, side, lanes, match_nulls, unmatchable)))
-    partitioner = hash_partitioner(placement) if claims else None
+    partitioner = hash_partitioner(placement) if match_nulls else None
     return exchange(legs, tasks, reduce, ledger, len(sources), partitioner)
 
 

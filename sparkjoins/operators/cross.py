@@ -58,7 +58,7 @@ def cross_join(left: RDD[Any], right: RDD[Any], where: Where = None, **options: 
     larger = larger_side(stats)
     staged: dict[int, Staged] = {}
     for side in (1 - larger, larger):
-        staged[side] = stage(sources[side], ledger)
+        staged[side] = stage(sources[side].in_fewer_tasks(ledger.sc.defaultParallelism), ledger)
         sources[side] = staged[side].source
         ledger.exact[side] = (staged[side].rows, staged[side].size)
         if staged[side].rows <= _FEW_ROWS and staged[side].size <= limit:

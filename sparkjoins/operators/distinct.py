@@ -13,8 +13,10 @@ from pyspark import RDD
 
 from sparkjoins.kernels.batch import Batch
 from sparkjoins.kernels.groups import OrderBy
+from sparkjoins.kernels.placement import PrivatePlacement
 from sparkjoins.kernels.records import Reader, require_hashable, whole
 from sparkjoins.kernels.reduce import all_distinct_keys, combine_all, distinct_keys
+from sparkjoins.kernels.routing import Router, Unmatchable
 from sparkjoins.kernels.rules import Rows
 from sparkjoins.kernels.spill import Run
 from sparkjoins.operators.common import PAIRWISE_OPTIONS, by_key, picker, run_planned, tasks_for
@@ -22,8 +24,9 @@ from sparkjoins.planning.chooser import Decision
 from sparkjoins.planning.plan import Draft
 from sparkjoins.planning.planner import unsampled
 from sparkjoins.planning.request import Options, open_sources
+from sparkjoins.runtime.exchange import Move, Reduce, exchange, lanes_for
 from sparkjoins.runtime.ledger import Ledger
-from sparkjoins.runtime.source import Batches, Source
+from sparkjoins.runtime.source import Source
 from sparkjoins.runtime.task import Task
 
 _UNUSED = (*PAIRWISE_OPTIONS, "missing")
@@ -41,7 +44,7 @@ def count_distinct(rdd: RDD[Any], **options: Any) -> int:
     source = _open(rdd, given if given.on is not None else replace(given, on=whole))
     ledger = Ledger(rdd.context)
     tasks = tasks_for([source], given, ledger)
-    counts = by_key([source.through(_without_repeats)], tasks, _count, ledger, keeps_keys=False)
+    counts = _on_repeats_together(source, tasks, _count, ledger)
     return sum(ledger.collect("count distinct", counts))
 
 
@@ -59,10 +62,10 @@ def count_distinct_by_key(rdd: RDD[Any], value: Any = None, **options: Any) -> R
     ledger = Ledger(rdd.context)
     tasks = tasks_for([source], given, ledger)
     as_keys = partial(_rows_as_keys, source.name, picker("value", value, source.name))
-    rows = replace(source.each(as_keys).through(_without_repeats), partitioner=None)
+    rows = source.each(as_keys)
 
     def carry_out(draft: Draft) -> RDD[Any]:
-        counts = by_key([rows], tasks, _count_by_key, draft.ledger, keeps_keys=False)
+        counts = _on_repeats_together(rows, tasks, _count_by_key, draft.ledger)
         parts = Source.of(counts, Reader("the counts"), source.memory_limit)
         return by_key([parts], tasks, _add_up, draft.ledger)
 
@@ -83,8 +86,10 @@ def _rows_as_keys(owner: str, pick: OrderBy, batch: Batch) -> Batch:
     return rows
 
 
-def _without_repeats(task: Task, batches: Batches) -> Batches:
-    return distinct_keys(batches)
+def _on_repeats_together(source: Source, tasks: int, reduce: Reduce, ledger: Ledger) -> RDD[Any]:
+    router = Router(PrivatePlacement(tasks), 0, lanes_for(tasks), True, Unmatchable.SPREAD)
+    keys = source.through(lambda _, batches: distinct_keys(batches))
+    return exchange([Move(keys, router)], tasks, reduce, ledger, sides=1)
 
 
 def _count(task: Task, lane: int, runs: Sequence[Run]) -> list[list[int]]:

@@ -16,6 +16,8 @@ from sparkjoins.runtime.task import Task
 
 # An item, and how many rows it stands for.
 Weighted = tuple[Any, float]
+# The items to keep of some sampled rows.
+Pick = Callable[[Batch], list[Any]]
 
 _ITEMS_PER_RANGE = 400
 _MOST_ITEMS = 500_000
@@ -23,30 +25,28 @@ _LEAST_ITEMS_PER_TASK = 32
 
 
 def weighted_sample(
-    sources: Sequence[Source], pick: Callable[[Batch], list[Any]], ranges: int, ledger: Ledger
+    sources: Sequence[Source], picks: Sequence[Pick], ranges: int, ledger: Ledger
 ) -> list[Weighted]:
     """One job over every partition. Weights make up for partitions of different sizes."""
     sources = [source.in_fewer_tasks(ledger.sc.defaultParallelism) for source in sources]
     wanted = min(_MOST_ITEMS, 3 * _ITEMS_PER_RANGE * max(ranges, 4))
     each = max(_LEAST_ITEMS_PER_TASK, ceil(wanted / sum(source.partitions for source in sources)))
-    samples = [source.map(partial(_sample, pick, each)) for source in sources]
+    samples = [source.map(partial(_sample, pick, each)) for source, pick in zip(sources, picks)]
     return ledger.collect("sample key ranges", ledger.sc.union(samples))
 
 
-def _sample(
-    pick: Callable[[Batch], list[Any]], wanted: int, task: Task, batches: Batches
-) -> Iterator[list[Weighted]]:
+def _sample(pick: Pick, wanted: int, task: Task, batches: Batches) -> Iterator[list[Weighted]]:
     """Keeps each row with a chance that halves whenever the sample outgrows its size."""
     random = Random(task.index)
     kept: list[Any] = []
-    rows, chance = 0, 1.0
+    chance = 1.0
     for batch in batches:
-        items = pick(batch)
-        rows += len(items)
-        kept += random.sample(items, int(len(items) * chance + random.random()))
+        count = int(len(batch) * chance + random.random())
+        kept += pick(batch.take(random.sample(range(len(batch)), count)))
+        del batch
         while len(kept) > 2 * wanted:
             kept, chance = random.sample(kept, len(kept) // 2), chance / 2
-    yield [(item, rows / len(kept)) for item in kept]
+    yield [(item, 1 / chance) for item in kept]
 
 
 def even_cuts(sample: Sequence[Weighted], ranges: int) -> list[Any]:

@@ -136,7 +136,8 @@ def pair_sources(rdds: Sequence[RDD[Any]], memory_limit: Any = None) -> list[Sou
 def fit_ranges(sources: Sequence[Source], count: int | None, ledger: Ledger) -> RangePartitioner:
     """Exactly `count` ranges, or by default as many as the inputs and their keys call for."""
     wanted = count or max(ledger.sc.defaultParallelism, *(source.partitions for source in sources))
-    cuts = even_cuts(weighted_sample(sources, attrgetter("keys"), wanted, ledger), wanted)
+    sample = weighted_sample(sources, [attrgetter("keys")] * len(sources), wanted, ledger)
+    cuts = even_cuts(sample, wanted)
     if count:
         cuts += (cuts[-1:] or [None]) * (count - 1 - len(cuts))
     return RangePartitioner(cuts)

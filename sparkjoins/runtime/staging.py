@@ -18,8 +18,8 @@ from pyspark import StorageLevel
 from sparkjoins.errors import UnstableInputError
 from sparkjoins.kernels.batch import rebatched
 from sparkjoins.kernels.blocks import decode, encode
-from sparkjoins.kernels.hashing import batch_hashes
-from sparkjoins.kernels.salts import salts
+from sparkjoins.kernels.hashing import stable_hashes
+from sparkjoins.kernels.salts import value_digests
 from sparkjoins.runtime import internals
 from sparkjoins.runtime.cleanup import track
 from sparkjoins.runtime.ledger import Ledger
@@ -71,13 +71,14 @@ def stage(source: Source, ledger: Ledger, with_values: bool = False) -> Staged:
 def _write(with_values: bool, task: Task, batches: Batches) -> Iterator[list[bytes]]:
     rows = digest = size = distinct = 0
     for batch in rebatched(batches, task.scratch.chunk_bytes // 2):
-        block, hashes = encode(batch, task.scratch.dumps), batch_hashes(batch)
+        block, hashes = encode(batch, task.scratch.dumps), stable_hashes(batch)
         # A tuple's hash mixes its items, so that other keys do not add up to the same.
-        digest += sum(map(hash, zip(hashes, salts(batch.values, 0) if with_values else hashes)))
+        columns = (hashes, value_digests(batch.values)) if with_values else (hashes,)
+        digest += sum(map(hash, zip(*columns)))
         rows += len(batch)
         size += block[2]
         distinct += len(set(hashes))
-        del batch, hashes
+        del batch
         yield [pickle.dumps(block)]
     yield [pickle.dumps(_Tally(task.index, rows, digest, size, distinct))]
 

@@ -15,7 +15,7 @@ from typing import Any
 from pyspark import RDD
 
 from sparkjoins.kernels.bloom import BloomFilter, BloomShape, union
-from sparkjoins.kernels.hashing import batch_hashes
+from sparkjoins.kernels.hashing import stable_hashes
 from sparkjoins.planning.plan import Draft
 from sparkjoins.planning.request import Request
 from sparkjoins.runtime import internals
@@ -66,7 +66,7 @@ def _build(source: Source, shape: BloomShape, ledger: Ledger) -> bytes:
 def _fill(shape: BloomShape, task: Task, batches: Batches) -> Iterator[list[bytes]]:
     bloom = BloomFilter(shape)
     for batch in batches:
-        bloom.add(batch_hashes(batch))
+        bloom.add(stable_hashes(batch))
     yield [bloom.to_bytes()]
 
 
@@ -89,7 +89,7 @@ def _filter(
 ) -> Batches:
     bloom = shared.derived(lambda data: (BloomFilter(shape, data), True))
     for batch in batches:
-        passed = batch.select(bloom.might_contain(batch_hashes(batch)))
+        passed = batch.select(bloom.might_contain(stable_hashes(batch)))
         task.counts["rows_filtered"] += len(batch) - len(passed)
         is_useless = len(passed) > _USELESS_PASS_RATE * len(batch)
         del batch
