@@ -14,7 +14,7 @@ from contextlib import contextmanager
 from functools import partial
 from itertools import compress
 from operator import not_
-from typing import Any
+from typing import Any, Callable
 
 from sparkjoins.kernels.keys import ATOMIC, MIXED, matchable_flags, shape_of
 from sparkjoins.kernels.sizing import weigh_rows
@@ -111,6 +111,14 @@ def lists_by_key(keys: Iterable[Any], items: Iterable[Any]) -> dict[Any, list[An
     with collector_paused():
         consume(map(list.append, map(lists.__getitem__, keys), items))
     return lists
+
+
+def by_group(
+    groups: Sequence[Any], items: Sequence[Any], each: Callable[[list[Any]], Iterable[Any]]
+) -> list[Any]:
+    """Map over the items, with one call of `each` for all those of a group."""
+    results = {group: iter(each(part)) for group, part in lists_by_key(groups, items).items()}
+    return list(map(next, map(results.__getitem__, groups)))
 
 
 @contextmanager

@@ -51,7 +51,7 @@ class Scatter:
     """Sorts rows into numbered buckets, and drains each bucket as one block."""
 
     # Below this many rows a block costs more to handle than its rows do.
-    _WORTHWHILE_ROWS = 24
+    _WORTHWHILE_ROWS = 14
 
     def __init__(self, buckets: int, dumps: Dumps, chunk_bytes: int, most_bytes: int):
         self._buckets: list[list[Any]] = [[] for _ in range(buckets)]

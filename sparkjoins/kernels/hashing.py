@@ -11,13 +11,14 @@ Text hashes depend on PYTHONHASHSEED, which Spark fixes on executors only: never
 from __future__ import annotations
 
 import sys
+from array import array
 from collections.abc import Sequence
 from functools import lru_cache
 from itertools import chain
 from types import FunctionType
 from typing import Any, Callable
 
-from sparkjoins.kernels.batch import Batch
+from sparkjoins.kernels.batch import Batch, by_group
 from sparkjoins.kernels.keys import ATOMIC, ATOMS, MIXED, is_nan, is_tuple_like, shape_of
 
 _TUPLE_SEED = 0x345678
@@ -40,23 +41,37 @@ def key_hashes(keys: Sequence[Any], pin: bool = True) -> list[int]:
     kinds = set(map(type, keys))
     if kinds <= ATOMS or (kinds == {float} and shape_of(keys) == ATOMIC):
         return list(map(hash, keys))
-    if all(map(is_tuple_like, kinds)) and len(set(map(len, keys))) == 1:
+    if not any(map(is_tuple_like, kinds)):
+        return [_key_hash(key, pin) for key in keys]
+    if len(kinds) == 1 and len(set(map(len, keys))) == 1:
         return _tuple_hashes(keys, pin)
-    return [_key_hash(key, pin) for key in keys]
+    groups = list(map(len if len(kinds) == 1 else type, keys))
+    return by_group(groups, keys, lambda alike: key_hashes(alike, pin))
 
 
 def _tuple_hashes(keys: Sequence[Any], pin: bool) -> list[int]:
-    """Spark's formula, a column at a time. Masking once, at the end, gives the same bits."""
-    width, mask = len(keys[0]), sys.maxsize
+    """Spark's formula for all the keys at once, each in 64 bits of one long integer.
+
+    A product overflows into its neighbour, so even and odd places are multiplied apart.
+    """
+    width, (ones, even, odd) = len(keys[0]), _place_masks(len(keys))
     fields = list(chain.from_iterable(keys))
-    hashes = [_TUPLE_SEED] * len(keys)
+    hashes = ones * _TUPLE_SEED
     for position in range(width):
-        column = zip(hashes, key_hashes(fields[position::width], pin))
-        if position < width - 1:
-            hashes = [(so_far ^ field) * _TUPLE_FACTOR for so_far, field in column]
-        else:
-            hashes = [(so_far ^ field) * _TUPLE_FACTOR & mask ^ width for so_far, field in column]
-    return hashes
+        hashes ^= _packed(key_hashes(fields[position::width], pin))
+        hashes = (hashes & even) * _TUPLE_FACTOR & even | (hashes & odd) * _TUPLE_FACTOR & odd
+    return array("q", (hashes ^ ones * width).to_bytes(8 * len(keys), sys.byteorder)).tolist()
+
+
+def _packed(numbers: list[int]) -> int:
+    return int.from_bytes(array("q", numbers), sys.byteorder)
+
+
+@lru_cache(maxsize=4)
+def _place_masks(count: int) -> tuple[int, int, int]:
+    ones = int.from_bytes(array("q", [1]) * count, sys.byteorder)
+    even = int.from_bytes((array("q", [sys.maxsize, 0]) * count)[:count], sys.byteorder)
+    return ones, even, ones * sys.maxsize ^ even
 
 
 def _key_hash(key: Any, pin: bool) -> int:
@@ -65,8 +80,6 @@ def _key_hash(key: Any, pin: bool) -> int:
         return hash(key)
     if key is None:
         return 0
-    if is_tuple_like(kind):
-        return _tuple_hashes([key], pin)[0]
     return _pinned_hash(key) if pin or kind is float else hash(key)
 
 

@@ -16,7 +16,7 @@ from operator import ne
 from typing import Any
 from uuid import UUID
 
-from sparkjoins.kernels.batch import lists_by_key
+from sparkjoins.kernels.batch import by_group
 from sparkjoins.kernels.keys import ATOMS, compared_fields
 
 _SCALARS = ATOMS | {float}
@@ -52,9 +52,7 @@ def _canonical(values: Sequence[Any], depth: int) -> Sequence[Any]:
     if kinds <= _SCALARS_AND_NONE:
         return [0 if value is None or value != value else value for value in values]
     if len(kinds) > 1:
-        by_kind = lists_by_key(map(type, values), values)
-        parts = {kind: iter(_canonical(part, depth)) for kind, part in by_kind.items()}
-        return list(map(next, map(parts.__getitem__, map(type, values))))
+        return by_group(list(map(type, values)), values, lambda alike: _canonical(alike, depth))
     return _canonical_of_kind(kinds.pop(), values, depth + 1)
 
 

@@ -70,11 +70,12 @@ def summarize(
             counted = 0
     fold()
     summary.key_types.discard("None")
-    for key, count in common.most_common(keep // 8):
+    commonest = common.most_common(keep // 8)
+    for (key, count), key_hash in zip(commonest, key_hashes([key for key, _ in commonest])):
         most_bytes -= weigh([key])
         if most_bytes < 0:
             break
-        summary.common.append((key, count, key_hashes([key])[0]))
+        summary.common.append((key, count, key_hash))
     return summary
 
 

@@ -40,7 +40,7 @@ class Scratch:
         self._file: IO[bytes] | None = None
 
     def scatter(self, buckets: int) -> Scatter:
-        return Scatter(buckets, self.dumps, self.chunk_bytes, self.table_bytes // 2)
+        return Scatter(buckets, self.dumps, self.chunk_bytes // 2, self.table_bytes // 2)
 
     def run(self, batches: Iterable[Batch] = ()) -> Run:
         run = Run(self)

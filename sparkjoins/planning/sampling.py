@@ -10,6 +10,9 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import chain, compress, count, cycle, repeat
+from operator import itemgetter
+from typing import Any
 
 from sparkjoins.kernels.sketch import Summary, summarize
 from sparkjoins.planning.statistics import Side, estimate_side
@@ -23,6 +26,8 @@ _ONE_PARTITION_IN = 8
 _MOST_PARTITIONS = 16
 _STORED_BYTES_TO_READ = 1 << 20
 _WIDEST_STRIDE = 31
+_RECORDS_IN_FULL = 20_000
+_RUN = 101
 # What all the tasks together may send to the driver.
 _ENTRIES = 200_000
 _KEY_BYTES = 8 << 20
@@ -75,16 +80,22 @@ def spread(partitions: int, cores: int) -> Sequence[int]:
     >>> spread(32, cores=2)
     [4, 12, 20, 28]
     """
-    count = max(1, min(partitions // _ONE_PARTITION_IN, max(_MOST_PARTITIONS, cores)))
-    return [(2 * number + 1) * partitions // (2 * count) for number in range(count)]
+    picks = max(1, min(partitions // _ONE_PARTITION_IN, max(_MOST_PARTITIONS, cores)))
+    return [(2 * number + 1) * partitions // (2 * picks) for number in range(picks)]
 
 
 def _thinned(source: Source) -> Source:
+    if not source.framed:
+        return replace(source, read=partial(_read_some_records, source.read))
     stride = min(_WIDEST_STRIDE, (source.stored_bytes or 0) // _STORED_BYTES_TO_READ)
-    return replace(source, read=partial(_read_some, source.read, stride)) if stride > 1 else source
+    return (
+        replace(source, read=partial(_read_some_frames, source.read, stride))
+        if stride > 1
+        else source
+    )
 
 
-def _read_some(read: Read, stride: int, task: Task, frames: Iterator[bytes]) -> Batches:
+def _read_some_frames(read: Read, stride: int, task: Task, frames: Iterator[bytes]) -> Batches:
     """Unpickle one byte in `stride`, in whole frames."""
     counts = task.counts
 
@@ -96,6 +107,16 @@ def _read_some(read: Read, stride: int, task: Task, frames: Iterator[bytes]) -> 
             counts["seen"] += len(frame)
 
     return read(task, some())
+
+
+def _read_some_records(read: Read, task: Task, records: Iterator[Any]) -> Batches:
+    """Count every record, but past the first thousands look at only one run in eight."""
+    seen = count()
+    wanted = chain(repeat(True, _RECORDS_IN_FULL), cycle([False] * 7 * _RUN + [True] * _RUN))
+    for batch in read(task, map(itemgetter(0), compress(zip(records, seen), wanted))):
+        task.counts["read"] += len(batch)
+        yield batch
+    task.counts["seen"] = next(seen)
 
 
 def _summarize(

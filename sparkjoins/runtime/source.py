@@ -175,7 +175,7 @@ def until_separator(frames: Iterator[bytes]) -> Iterator[bytes]:
 
 
 def _read_records(reader: Reader, task: Task, records: Iterator[Any]) -> Batches:
-    return reader.batches(records, task.scratch.chunk_bytes)
+    return reader.batches(records, task.scratch.chunk_bytes * 2 // 3)
 
 
 def _read_frames(
