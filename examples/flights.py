@@ -1,12 +1,10 @@
 """Joins of real flight data: each one's plan, a few of its rows, and its time beside RDD.join."""
 
-import os
-import sys
 import time
 from operator import itemgetter
 
 import flight_data
-from pyspark import SparkConf, SparkContext
+import local_spark
 
 import sparkjoins as sj
 
@@ -49,8 +47,5 @@ def main(sc):
 
 
 if __name__ == "__main__":
-    os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
-    conf = SparkConf().setAppName("flights").set("spark.ui.showConsoleProgress", "false")
-    with SparkContext(conf=conf) as context:
-        context.setLogLevel("ERROR")
+    with local_spark.start("flights") as context:
         main(context)
