@@ -10,7 +10,7 @@ import pytest
 
 import sparkjoins as sj
 from tests import naive
-from tests.spark.support import STRATEGIES, every_strategy, messy_rows
+from tests.spark.support import STRATEGIES, every_strategy, messy_rows, stored_rdds
 
 LEFT, RIGHT = messy_rows(1, 900, hot=[5]), messy_rows(40, 300, hot=[41, 42])
 needs_proc = pytest.mark.skipif(not Path("/proc/self/fd").exists(), reason="reads /proc")
@@ -22,10 +22,11 @@ def inputs(sc):
 
 @every_strategy
 def test_lost_blocks_change_no_row(sc, join):
+    before = stored_rdds(sc)
     result = join(*inputs(sc), "left")
     result.count()
-    for rdd_id in sc._jsc.getPersistentRDDs():
-        sc._jsc.sc().env().blockManager().master().removeRdd(rdd_id, True)
+    for rdd_id in stored_rdds(sc) - before:
+        sc._jsc.sc().unpersistRDD(rdd_id, True)
     assert naive.bag(result.collect()) == naive.bag(naive.join(LEFT, RIGHT, "left"))
 
 
