@@ -7,6 +7,8 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+ROOT = Path(__file__).parent
+
 os.environ["PYSPARK_PYTHON"] = sys.executable
 os.environ["SPARK_LOCAL_IP"] = "127.0.0.1"
 
@@ -33,7 +35,9 @@ def spark(tmp_path_factory):
         .config("spark.ui.enabled", "false")
         .config("spark.ui.showConsoleProgress", "false")
         # Workers unpickle the tests' functions by name.
-        .config("spark.executorEnv.PYTHONPATH", str(Path(__file__).parent))
+        .config(
+            "spark.executorEnv.PYTHONPATH", os.pathsep.join(map(str, [ROOT, ROOT / "examples"]))
+        )
         .getOrCreate()
     )
     session.sparkContext.setLogLevel("OFF")

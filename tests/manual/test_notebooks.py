@@ -8,7 +8,12 @@ from tests.manual.test_pages import ROOT
 def outputs_of(notebook):
     """The kinds of output that each cell shows, such as a plot or a plan."""
     return [
-        {kind for it in cell.outputs if it.get("name") != "stderr" for kind in it.get("data", ["text"])}
+        {
+            kind
+            for it in cell.outputs
+            if it.get("name") != "stderr"
+            for kind in it.get("data", ["text"])
+        }
         for cell in notebook.cells
         if cell.cell_type == "code"
     ]
