@@ -114,10 +114,9 @@ def run(name: str, workload: Workload, from_text: bool, repeats: int) -> list[Re
                 for call in calls
             },
         }
-        if not from_text:
-            contenders |= {
-                peer: _PEERS[peer](spark, left, right, folder) for peer in workload.peers
-            }
+        if from_text:
+            workload = replace(workload, peers=("scan",))
+        contenders |= {peer: _PEERS[peer](spark, left, right, folder) for peer in workload.peers}
         reported = ["join"] if from_text else list(workload.targets)
         row_hash = _hash_as_text if workload.left.shape is data.wide_dicts else hash
         optional = [call for call in calls if call not in reported]
@@ -140,10 +139,9 @@ def _result(name: str, call: str, workload: Workload, timings: Mapping[str, Timi
         if workload.rivals:
             result.best_forced = _against_best_forced(timings)
     for peer in workload.peers:
-        if peer in timings:
-            ratio = own.seconds / timings[peer].seconds
-            note = f"{ratio:.2f}x the time of {peer}"
-            result.notes.append(at_most(note, ratio, 1.15) if peer.startswith("hand") else note)
+        ratio = own.seconds / timings[peer].seconds
+        note = f"{ratio:.2f}x the time of {peer}"
+        result.notes.append(at_most(note, ratio, 1.15) if peer.startswith("hand") else note)
     if call == "bloom_join":
         share = 100 * plan.metrics.rows_shuffled / (workload.left.rows + workload.right.rows)
         result.notes.append(at_most(f"{share:.1f}% of rows shuffled", share, 6, "%"))

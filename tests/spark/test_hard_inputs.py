@@ -119,7 +119,7 @@ def test_a_missing_field_shows_the_record(collect, record, on):
 def test_text_against_integers_warns_and_gives_nothing(collect):
     with pytest.warns(UserWarning, match="key types differ.*left str, right number") as caught:
         assert collect(sj.join, [("1", "a")], [(1, "x")]) == []
-    assert caught[0].filename == __file__
+    assert caught.pop(UserWarning).filename == __file__
 
 
 def test_classes_that_only_cloudpickle_can_carry(collect):
