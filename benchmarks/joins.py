@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -109,10 +109,7 @@ def run(name: str, workload: Workload, from_text: bool, repeats: int) -> list[Re
         calls = [*workload.targets, *workload.rivals]
         contenders = {
             "stock": partial(left.join, right, workload.partitions),
-            **{
-                call: partial(getattr(sj, call), left, right, num_partitions=workload.partitions)
-                for call in calls
-            },
+            **_calls(calls, workload, left, right),
         }
         if from_text:
             workload = replace(workload, peers=("scan",))
@@ -121,7 +118,29 @@ def run(name: str, workload: Workload, from_text: bool, repeats: int) -> list[Re
         row_hash = _hash_as_text if workload.left.shape is data.wide_dicts else hash
         optional = [call for call in calls if call not in reported]
         timings = race(sc, contenders, repeats, optional, row_hash)
-        return [_result(name, call, workload, timings) for call in reported]
+        results = [_result(name, call, workload, timings) for call in reported]
+        stock = simulated_seconds(sc, timings["stock"])
+    if workload.is_skewed and not from_text:
+        for result, seconds in zip(results, _simulated(workload)):
+            note = f"simulated on {SIMULATED_SLOTS} slots {seconds:.1f} s, stock {stock:.1f} s"
+            result.notes.append(note)
+    return results
+
+
+def _simulated(workload: Workload) -> list[float]:
+    """Each call's time on a cluster, from the tasks that it plans when told of so many slots."""
+    with spark_session(parallelism=SIMULATED_SLOTS) as spark:
+        sc = spark.sparkContext
+        inputs = workload.left.cached(sc), workload.right.cached(sc)
+        timings = race(sc, _calls(workload.targets, workload, *inputs), repeats=1)
+        return [simulated_seconds(sc, timing) for timing in timings.values()]
+
+
+def _calls(
+    names: Iterable[str], workload: Workload, left: RDD[Any], right: RDD[Any]
+) -> dict[str, Callable[[], Any]]:
+    count = workload.partitions
+    return {name: partial(getattr(sj, name), left, right, num_partitions=count) for name in names}
 
 
 def _hash_as_text(row: Any) -> int:
@@ -146,15 +165,11 @@ def _result(name: str, call: str, workload: Workload, timings: Mapping[str, Timi
         share = 100 * plan.metrics.rows_shuffled / (workload.left.rows + workload.right.rows)
         result.notes.append(at_most(f"{share:.1f}% of rows shuffled", share, 6, "%"))
     if workload.is_skewed:
-        sc, balance = own.result.context, f"fullest task {own.fullest:.2f}x the mean"
+        balance = f"fullest task {own.fullest:.2f}x the mean"
         if call == "shuffle_join":
             result.notes.append(f"{balance}, stock's {stock.fullest:.1f}x")
         else:
             result.notes.append(at_most(balance, own.fullest, BALANCE_TARGET))
-        result.notes.append(
-            f"simulated on {SIMULATED_SLOTS} slots {simulated_seconds(sc, own):.2f} s, "
-            f"stock {simulated_seconds(sc, stock):.1f} s"
-        )
     return result
 
 

@@ -23,13 +23,14 @@ SIMULATED_SLOTS = 64
 
 
 @contextmanager
-def spark_session(master: str = "local[2]") -> Iterator[SparkSession]:
+def spark_session(master: str = "local[2]", parallelism: int = 2) -> Iterator[SparkSession]:
     """A fresh context with warm workers."""
     os.environ.update(PYSPARK_PYTHON=sys.executable, SPARK_LOCAL_IP="127.0.0.1")
     spark = (
         SparkSession.builder.master(master)
         .config("spark.driver.memory", "6g")
         .config("spark.executor.memory", "3g")
+        .config("spark.default.parallelism", parallelism)
         .config("spark.sql.shuffle.partitions", 8)
         .config("spark.ui.enabled", "false")
         .config("spark.ui.showConsoleProgress", "false")

@@ -8,15 +8,15 @@ type has a constant digest.
 from __future__ import annotations
 
 import dataclasses
-from array import array
 from collections.abc import Iterable, Sequence
 from decimal import Decimal
 from itertools import chain, islice, repeat
-from operator import ne
+from math import isnan
+from operator import add, ne
 from typing import Any
 from uuid import UUID
 
-from sparkjoins.kernels.batch import by_group
+from sparkjoins.kernels.batch import by_group, consume
 from sparkjoins.kernels.keys import ATOMS, compared_fields
 
 _SCALARS = ATOMS | {float}
@@ -27,16 +27,15 @@ _ROWS_AT_ONCE = 512
 
 
 def salts(values: Sequence[Any], source: int) -> list[int]:
-    # Sixteen bits are plenty, and arithmetic on small numbers is much faster.
-    short = array("H", value_digests(values).tobytes())[2::4].tolist()
-    return [digest + source for digest in short] if source else short
+    digests = value_digests(values)
+    return list(map(add, digests, repeat(source))) if source else digests
 
 
-def value_digests(values: Sequence[Any]) -> array[int]:
-    digests = array("q")
+def value_digests(values: Sequence[Any]) -> list[int]:
+    digests: list[int] = []
     for start in range(0, len(values), _ROWS_AT_ONCE):
         # A tuple's hash mixes the bits of its item's, and is the cheapest way to do so.
-        digests.fromlist(list(map(hash, zip(_canonical(values[start : start + _ROWS_AT_ONCE], 0)))))
+        digests += map(hash, zip(_canonical(values[start : start + _ROWS_AT_ONCE], 0)))
     return digests
 
 
@@ -44,10 +43,10 @@ def _canonical(values: Sequence[Any], depth: int) -> Sequence[Any]:
     """For each value, something with a stable hash that depends on its content alone.
 
     Containers are taken apart a level at a time, so that rows of one shape never meet a loop in
-    Python. What is canonical already comes back as the same object.
+    Python.
     """
     kinds = set(map(type, values))
-    if kinds <= _SCALARS and not (float in kinds and any(map(ne, values, values))):
+    if _hash_by_content(values, kinds):
         return values
     if kinds <= _SCALARS_AND_NONE:
         return [0 if value is None or value != value else value for value in values]
@@ -56,15 +55,23 @@ def _canonical(values: Sequence[Any], depth: int) -> Sequence[Any]:
     return _canonical_of_kind(kinds.pop(), values, depth + 1)
 
 
+def _hash_by_content(values: Sequence[Any], kinds: set[type]) -> bool:
+    """Whether all are scalars other than None and NaN. May say no when they are."""
+    if kinds == {float}:
+        return not isnan(sum(values))
+    return kinds <= _SCALARS and not (float in kinds and any(map(ne, values, values)))
+
+
 def _canonical_of_kind(kind: type, values: Sequence[Any], depth: int) -> Sequence[Any]:
     if depth > _DEEPEST:
         return [0] * len(values)
     if issubclass(kind, (tuple, list, set, frozenset)):
-        items = list(chain.from_iterable(values))
-        canonical = _canonical(items, depth)
-        if kind is tuple and canonical is items:
+        items: list[Any] = []
+        consume(map(items.extend, values))
+        if kind is tuple and _are_plain_records(items, len(items) // len(values)):
             return values
-        return _regrouped(canonical, values, tuple if issubclass(kind, Sequence) else frozenset)
+        container = tuple if issubclass(kind, Sequence) else frozenset
+        return _regrouped(_canonical(items, depth), values, container)
     if issubclass(kind, dict):
         names = _canonical(list(chain.from_iterable(values)), depth)
         items = list(chain.from_iterable(map(dict.values, values)))
@@ -76,6 +83,13 @@ def _canonical_of_kind(kind: type, values: Sequence[Any], depth: int) -> Sequenc
     if kind.__module__ == "numpy" and hasattr(kind, "dtype"):
         return [value.tobytes() if value.dtype.kind in "biufMmSU" else 0 for value in values]
     return [0] * len(values)
+
+
+def _are_plain_records(items: list[Any], width: int) -> bool:
+    """Checked a field at a time, since a field mostly holds one type."""
+    step = max(width, 1)
+    columns = (items[at::step] for at in range(step))
+    return all(_hash_by_content(column, set(map(type, column))) for column in columns)
 
 
 def _regrouped(items: Iterable[Any], like: Sequence[Any], container: type) -> list[Any]:

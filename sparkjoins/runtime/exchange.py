@@ -31,6 +31,7 @@ from sparkjoins.runtime.task import Task
 # Called for each lane that received rows, with the lane's number and a run for each side.
 Reduce = Callable[[Task, int, Sequence[Run]], Iterable[Iterable[Any]]]
 
+_MOST_BUCKETS = 512
 _task_number = Struct(">q").pack
 
 
@@ -48,9 +49,15 @@ class Stay:
     side: int
 
 
-def lanes_for(tasks: int) -> int:
-    """More lanes make smaller tables, but smaller blocks too. Odd, to break up patterned keys."""
-    return min(15, 128 // tasks) | 1
+def lanes_for(tasks: int, tables: int = 0) -> int:
+    """More lanes make smaller tables, but smaller blocks too. Odd, to break up patterned keys.
+
+    If the input is known to need so many `tables`, more lanes spare it a second cut.
+
+    >>> lanes_for(8), lanes_for(8, tables=240), lanes_for(8, tables=10**6), lanes_for(1000)
+    (15, 31, 65, 1)
+    """
+    return max(min(15, 128 // tasks), min(tables, _MOST_BUCKETS) // tasks) | 1
 
 
 def exchange(

@@ -12,7 +12,7 @@ from sparkjoins.kernels.batch import Batch
 from sparkjoins.kernels.hashjoin import hash_join, validate
 from sparkjoins.kernels.routing import Router, Unmatchable
 from sparkjoins.kernels.rules import LEFT, SIDES, JoinRule, Rows
-from sparkjoins.kernels.spill import Run
+from sparkjoins.kernels.spill import Run, Scratch
 from sparkjoins.planning.plan import Draft
 from sparkjoins.planning.request import Request
 from sparkjoins.runtime.exchange import Move, Stay, exchange, lanes_for
@@ -20,6 +20,9 @@ from sparkjoins.runtime.layouts import hash_partitioner, hash_placement, is_hash
 from sparkjoins.runtime.source import Source
 from sparkjoins.runtime.task import Task
 from sparkjoins.strategies import skew
+
+# How much small rows typically grow, from Spark's compressed cache to Python's objects.
+_SWELLING = 16
 
 
 def run(request: Request, draft: Draft) -> RDD[Any]:
@@ -31,12 +34,12 @@ def run(request: Request, draft: Draft) -> RDD[Any]:
     # Spreading null keys costs the result its partitioner, which salting gives up anyway.
     spreads = decision.salting is not None or not rule.match_nulls
     claims = decision.salting is None
+    lanes = 1 if decision.in_place else lanes_for(tasks, _tables_needed(request, draft))
     legs: list[Move | Stay] = []
     for side, source in zip(SIDES, request.sources):
         if side not in decision.in_place:
             unmatchable = fate_of_unmatchable(rule.preserves(side), spreads)
             claims = claims and unmatchable is not Unmatchable.SPREAD
-            lanes = 1 if decision.in_place else lanes_for(tasks)
             fans = [skew.fan(grid, side, rule) for grid in grids]
             router = Router(placement, side, lanes, rule.match_nulls, unmatchable, fans)
             legs.append(Move(slimmed(source, side, rule), router))
@@ -47,6 +50,12 @@ def run(request: Request, draft: Draft) -> RDD[Any]:
             partitioner = request.sources[LEFT].partitioner or partitioner
     reduce = partial(_join_lane, rule, skew.lane_rules(rule))
     return exchange(legs, tasks, reduce, ledger, partitioner=partitioner if claims else None)
+
+
+def _tables_needed(request: Request, draft: Draft) -> int:
+    """How many tables the smaller input fills by half, or 0 if its size is unknown."""
+    size = min(side.size or _SWELLING * (side.stored_bytes or 0) for side in draft.statistics.sides)
+    return int(2 * size) // Scratch(request.sources[LEFT].memory_limit).table_bytes
 
 
 def fate_of_unmatchable(is_preserved: bool, spreads: bool) -> Unmatchable:

@@ -1,4 +1,5 @@
 import os
+import pickle
 import subprocess
 import sys
 from collections import namedtuple
@@ -115,6 +116,12 @@ def test_a_salt_does_not_depend_on_the_batch(batch):
 def test_salts_spread_different_values(make):
     cells = np.bincount([salt % 8 for salt in salts([make(8 * n) for n in range(4000)], 0)])
     assert cells.max() < 1.2 * 500
+
+
+@given(st.lists(st.tuples(st.floats(), st.floats() | atoms), max_size=8))
+def test_records_have_the_salts_of_their_copies_in_any_batch(batch):
+    copies = pickle.loads(pickle.dumps(batch))  # a NaN gets another address
+    assert salts(batch, 2) == [salts([value, None, ([],)], 2)[0] for value in copies]
 
 
 def test_a_salt_ignores_the_order_of_a_dict():
