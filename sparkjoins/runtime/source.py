@@ -163,10 +163,11 @@ def run_tasks(
 
     if partitioner is not None and rdd.partitioner is not partitioner:
         rdd = internals.with_partitioner(rdd, partitioner)
-    return rdd.mapPartitionsWithIndex(
+    mapped = rdd.mapPartitionsWithIndex(
         lambda index, elements: chain.from_iterable(chunks(index, elements)),
         preservesPartitioning=partitioner is not None,
     )
+    return internals.reading_lines_quickly(mapped)
 
 
 def until_separator(frames: Iterator[bytes]) -> Iterator[bytes]:

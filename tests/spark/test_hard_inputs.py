@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 import pytest
-from pyspark import Row
+from pyspark import RDD, Row
+from pyspark.serializers import UTF8Deserializer
 
 import sparkjoins as sj
 from tests import naive
@@ -142,3 +143,21 @@ def test_inputs_with_unusual_serializers(sc, spark):
     ):
         expected = naive.join(pairs.collect(), [(n, 2 * n) for n in range(3)])
         assert sorted(sj.shuffle_join(pairs, lookup).collect()) == sorted(expected)
+
+
+@every_strategy
+@pytest.mark.parametrize("use_unicode", [True, False], ids=["str", "bytes"])
+def test_lines_of_a_text_file_arrive_as_stock_reads_them(sc, tmp_path, join, use_unicode):
+    path = tmp_path / "lines.txt"
+    path.write_bytes(f"\ufeffa\r\n\n\nzürich 🛫\n{'long' * 50_000}\na\0b\nend".encode())
+    lines = sc.textFile(str(path), 2, use_unicode)
+    keyed = lines.keyBy(len).collect()
+    assert len(keyed) == 7
+    rows = join(lines, lines.map(lambda line: line), on=len).collect()
+    assert naive.bag(rows) == naive.bag(naive.join(keyed, keyed))
+
+
+def test_a_null_string_from_the_jvm_does_not_end_the_input(sc):
+    strings = sc._jsc.parallelize(["a", None, "b"], 1)
+    lines = RDD(strings, sc, UTF8Deserializer())
+    assert sorted(sj.shuffle_join(lines, lines, on=str).keys().collect()) == ["None", "a", "b"]
