@@ -10,7 +10,7 @@ import pickle
 import tempfile
 import weakref
 from collections.abc import Iterable, Iterator
-from itertools import groupby
+from itertools import chain, groupby
 from typing import IO, Any
 
 from sparkjoins.errors import SpillError
@@ -137,9 +137,8 @@ class Run:
     def __iter__(self) -> Iterator[Batch]:
         # Another run's growth can spill this one while it is being read.
         spilled, waiting = list(self._spilled), self._waiting
-        for start in spilled:
-            yield decode(self._scratch.read(start))
-        for kind, items in groupby(waiting, type):
+        on_disk = chain.from_iterable(map(self._scratch.read, spilled))
+        for kind, items in groupby(chain(on_disk, waiting), type):
             if kind is Batch:
                 yield from items
             else:
