@@ -6,8 +6,9 @@ import os
 import re
 from functools import partial
 from pathlib import Path
+from typing import Any
 
-from pyspark import SparkContext
+from pyspark import RDD, SparkContext
 
 import sparkjoins as sj
 from benchmarks import data
@@ -49,17 +50,23 @@ def run(name: str, repeats: int) -> list[Result]:
     with spark_session() as spark:
         sc = spark.sparkContext
         idle = _peak_mb(sc)
-
-        def seconds(left: Table, right: Table) -> float:
-            join = partial(sj.shuffle_join, left.cached(sc), right.cached(sc), memory_limit="64m")
-            return race(sc, {"join": join}, repeats)["join"].seconds
-
-        result = Result(name, "shuffle_join", seconds(*WORKLOADS[name]))
-        growth = _peak_mb(sc) - idle
-        result.notes.append(
-            at_most(f"peak {growth:.0f} MB over idle", growth, PEAK_TARGET_MB, " MB")
-        )
+        sizes = {name: WORKLOADS[name]}
         if name == "memory-10x":
-            ratio = result.seconds / seconds(UNIFORM.left, UNIFORM.right)
-            result.notes.append(at_most(f"{ratio:.1f}x the time of uniform", ratio, SCALING_TARGET))
-        return [result]
+            sizes["uniform"] = UNIFORM.left, UNIFORM.right
+        contenders = {
+            size: partial(_count_joined, left.cached(sc), right.cached(sc), left.rows)
+            for size, (left, right) in sizes.items()
+        }
+        timings = race(sc, contenders, repeats)
+        result, growth = Result(name, "shuffle_join", timings[name].seconds), _peak_mb(sc) - idle
+    result.notes.append(at_most(f"peak {growth:.0f} MB over idle", growth, PEAK_TARGET_MB, " MB"))
+    if "uniform" in timings:
+        ratio = result.seconds / timings["uniform"].seconds
+        result.notes.append(at_most(f"{ratio:.1f}x the time of uniform", ratio, SCALING_TARGET))
+    return [result]
+
+
+def _count_joined(left: RDD[Any], right: RDD[Any], expected: int) -> None:
+    rows = sj.shuffle_join(left, right, memory_limit="64m").count()
+    if rows != expected:
+        raise SystemExit(f"The join gave {rows} rows instead of {expected}.")
