@@ -137,7 +137,7 @@ class Run:
     def __iter__(self) -> Iterator[Batch]:
         # Another run's growth can spill this one while it is being read.
         spilled, waiting = list(self._spilled), self._waiting
-        on_disk = chain.from_iterable(map(self._scratch.read, spilled))
+        on_disk: Iterator[Any] = chain.from_iterable(map(self._scratch.read, spilled))
         for kind, items in groupby(chain(on_disk, waiting), type):
             if kind is Batch:
                 yield from items
