@@ -1,6 +1,7 @@
 """Predicted seconds for the part of a join that differs between strategies.
 
-The constants are one core's time, fitted to `benchmarks/run.py`. Only their ratios matter.
+The constants are estimates of one core's time, checked against the strategy that wins each
+workload of the benchmark. Only their ratios matter.
 """
 
 from __future__ import annotations
