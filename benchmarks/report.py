@@ -53,16 +53,20 @@ def table(results: Sequence[Result]) -> str:
     return "\n".join(f"| {' | '.join(cells)} |" for cells in rows)
 
 
+def remembered() -> dict[str, list[dict]]:
+    return json.loads(SAVED.read_text()) if SAVED.exists() else {}
+
+
 def remember(name: str, results: Sequence[Result]) -> None:
     """Keep each workload's latest results, so that one can be run again alone."""
-    saved = json.loads(SAVED.read_text()) if SAVED.exists() else {}
+    saved = remembered()
     SAVED.parent.mkdir(exist_ok=True)
     SAVED.write_text(json.dumps({**saved, name: list(map(asdict, results))}, indent=1))
 
 
 def publish(order: Sequence[str]) -> None:
-    saved = json.loads(SAVED.read_text())
-    results = [Result(**result) for name in order for result in saved.get(name, [])]
+    saved = remembered()
+    results = [Result(**result) for name in order for result in saved[name]]
     marked = re.compile(r"(<!-- results -->\n).*(<!-- end of results -->)", re.DOTALL)
     text = PAGE.read_text(encoding="utf-8")
     PAGE.write_text(marked.sub(lambda it: it[1] + table(results) + "\n" + it[2], text), "utf-8")

@@ -28,8 +28,11 @@ def main() -> None:
     options = parser.parse_args()
     if unknown := set(options.names) - WORKLOADS.keys():
         parser.error(f"no workload named {', '.join(sorted(unknown))}; see --help")
+    names = options.names or list(WORKLOADS)
+    if options.publish and (absent := WORKLOADS.keys() - {*names, *report.remembered()}):
+        parser.error(f"--publish rewrites the whole table; first run {' '.join(sorted(absent))}")
     print(report.table([]))
-    for name in options.names or WORKLOADS:
+    for name in names:
         results = WORKLOADS[name](options.repeats)
         report.remember(name, results)
         print(report.table(results).split("\n", 2)[2], flush=True)
