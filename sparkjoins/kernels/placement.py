@@ -7,6 +7,7 @@ the task; its quotient is a lane, a slice of the task's keys that is joined on i
 from __future__ import annotations
 
 from bisect import bisect_left
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import repeat
 from typing import Any, Protocol
@@ -55,6 +56,17 @@ class PrivatePlacement:
 def mixed_hash(key: Any) -> int:
     """A partition function for keys with a pattern, such as multiples of the partition count."""
     return mix(key_hashes([key]), _MIXING_SEED)[0]
+
+
+@dataclass(frozen=True)
+class FunctionPlacement:
+    """A partition function of the user's, applied as `RDD.partitionBy` does."""
+
+    tasks: int
+    function: Callable[[Any], int]
+
+    def slots(self, batch: Batch, lanes: int) -> list[int]:
+        return [self.function(key) % self.tasks for key in batch.keys]
 
 
 @dataclass(frozen=True)

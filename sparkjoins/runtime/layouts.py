@@ -9,7 +9,13 @@ from pyspark import SparkContext
 
 from sparkjoins.errors import LayoutError, show
 from sparkjoins.kernels.batch import Batch
-from sparkjoins.kernels.placement import HashPlacement, Placement, mixed_hash
+from sparkjoins.kernels.placement import (
+    FunctionPlacement,
+    HashPlacement,
+    Placement,
+    RangePlacement,
+    mixed_hash,
+)
 from sparkjoins.kernels.routing import Router
 from sparkjoins.runtime.exchange import Move, Stay
 from sparkjoins.runtime.internals import Partitioner, portable_hash, setting
@@ -44,6 +50,16 @@ def stay_hashed(source: Source, side: int, placement: HashPlacement) -> list[Mov
     return stay(source, side, placement, may_stray)
 
 
+def stay_custom(source: Source, side: int) -> list[Move | Stay]:
+    """Leave in place a source that some other function than Spark's hash has partitioned."""
+    assert source.partitioner is not None
+    function = source.partitioner.partitionFunc
+    placement: Placement = FunctionPlacement(source.partitions, function)
+    if function is mixed_hash:  # the same places, found a batch at a time
+        placement = HashPlacement(source.partitions, mixing=True)
+    return stay(source, side, placement, may_stray=False)
+
+
 def stay(source: Source, side: int, placement: Placement, may_stray: bool) -> list[Move | Stay]:
     """Leave the rows in place. Any that belong elsewhere move if `may_stray`, or are an error."""
     if not may_stray:
@@ -59,7 +75,7 @@ def _strays(batch: Batch, placement: Placement, index: int) -> list[bool] | None
     if homes.count(index) == len(homes):
         return None
     # Spark hashes a NaN by its address, and a key that matches nothing is harmless anywhere.
-    matters = batch.matchable(True) if isinstance(placement, HashPlacement) else None
+    matters = None if isinstance(placement, RangePlacement) else batch.matchable(True)
     flags = [home != index and (not matters or matters[at]) for at, home in enumerate(homes)]
     return flags if any(flags) else None
 
@@ -80,7 +96,7 @@ def _require_placed(name: str, placement: Placement, task: Task, batches: Batche
             raise LayoutError(
                 f"The key {show(batch.select(flags).keys[0])} is in partition {task.index} of "
                 f"{name}, outside the range or bucket that its partitioner gives it. A step that "
-                "changes keys must not pass preservesPartitioning=True; rdd.map(lambda r: r) "
-                "drops the false claim."
+                "changes keys must not pass preservesPartitioning=True, and a partition function "
+                "must depend on the key alone. rdd.map(lambda r: r) drops the false claim."
             )
         yield batch

@@ -15,6 +15,7 @@ from sparkjoins.kernels.spill import Run
 from sparkjoins.planning.plan import Draft
 from sparkjoins.planning.request import Request
 from sparkjoins.runtime.exchange import Move, Stay, exchange
+from sparkjoins.runtime.layouts import stay_custom
 from sparkjoins.runtime.ranges import RangePartitioner, legs_into, partitioner_of, ranges_of
 from sparkjoins.runtime.task import Task
 from sparkjoins.strategies.shuffle import fate_of_unmatchable, slimmed
@@ -28,7 +29,8 @@ def run(request: Request, draft: Draft, ranges: RangePartitioner | None = None) 
     # The chooser's pick must give the rows that a shuffle would, even for keys with no order.
     must_order = decision.forced and ranges is not None
     if ranges is None:  # both sides have one partitioner of the user's
-        legs += map(Stay, request.sources, SIDES)
+        for side, source in zip(SIDES, request.sources):
+            legs += stay_custom(source, side)
         partitioner = request.sources[LEFT].partitioner
     else:
         partitioner = partitioner_of(ranges)

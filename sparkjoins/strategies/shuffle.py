@@ -16,7 +16,14 @@ from sparkjoins.kernels.spill import Run, Scratch
 from sparkjoins.planning.plan import Draft
 from sparkjoins.planning.request import Request
 from sparkjoins.runtime.exchange import Move, Stay, exchange, lanes_for
-from sparkjoins.runtime.layouts import hash_partitioner, hash_placement, is_hashed, stay_hashed
+from sparkjoins.runtime.layouts import (
+    hash_partitioner,
+    hash_placement,
+    is_hashed,
+    stay_custom,
+    stay_hashed,
+)
+from sparkjoins.runtime.ranges import legs_into, ranges_of
 from sparkjoins.runtime.source import Source
 from sparkjoins.runtime.task import Task
 from sparkjoins.strategies import skew
@@ -45,8 +52,9 @@ def run(request: Request, draft: Draft) -> RDD[Any]:
             legs.append(Move(slimmed(source, side, rule), router))
         elif is_hashed(source):
             legs += stay_hashed(source, side, placement)
-        else:  # both sides have one partitioner of the user's
-            legs.append(Stay(source, side))
+        else:  # both sides have one range layout, or one partitioner of the user's
+            ranges = ranges_of(source.partitioner)
+            legs += legs_into(ranges, source, side) if ranges else stay_custom(source, side)
             partitioner = request.sources[LEFT].partitioner or partitioner
     reduce = partial(_join_lane, rule, skew.lane_rules(rule))
     return exchange(legs, tasks, reduce, ledger, partitioner=partitioner if claims else None)

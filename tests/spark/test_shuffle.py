@@ -1,9 +1,11 @@
 import gc
+import random
 from operator import add
 
 import pytest
 
 import sparkjoins as sj
+from sparkjoins.kernels.placement import mixed_hash
 from tests import naive
 from tests.spark.support import (
     counting,
@@ -81,6 +83,24 @@ def test_a_false_claim_to_a_partitioner_is_an_error(large, small):
     liar = large.partitionBy(3).map(lambda row: (row[1], row[0]), preservesPartitioning=True)
     with pytest.raises(Exception, match="preservesPartitioning"):
         sj.shuffle_join(liar, small).count()
+
+
+@pytest.mark.parametrize("join", [sj.join, sj.shuffle_join, sj.merge_join])
+@pytest.mark.parametrize("function", [len, mixed_hash, sj.RangePartitioner(["k2", "k3"])])
+def test_a_false_claim_to_any_shared_partitioner_is_an_error(large, small, join, function):
+    honest = large.partitionBy(3, function)
+    liar = small.partitionBy(3, function).map(lambda _: ("k7", 0), preservesPartitioning=True)
+    with pytest.raises(Exception, match=r"LayoutError: The key 'k7' is in partition"):
+        join(honest, liar).count()
+    assert join(honest, small.partitionBy(3, function)).count() == 300
+
+
+def test_a_partition_function_that_ignores_the_key_is_an_error(large, small):
+    def anywhere(key):
+        return random.randrange(3)
+
+    with pytest.raises(Exception, match="must depend on the key alone"):
+        sj.join(large.partitionBy(3, anywhere), small.partitionBy(3, anywhere)).count()
 
 
 def test_sql_nulls_do_not_pile_up(sc, small):
