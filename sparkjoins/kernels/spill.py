@@ -120,7 +120,7 @@ class Run:
         self._spilled += map(self._scratch.write, chunks)
         self._waiting, self.waiting_bytes = [], 0
 
-    def _encoded(self, items: list[Any]) -> Iterator[Block]:
+    def _encoded(self, items: Iterable[Any]) -> Iterator[Block]:
         for item in items:
             if isinstance(item, Batch):
                 for part in item.slices(2 * self._scratch.chunk_bytes):
@@ -128,17 +128,16 @@ class Run:
             else:
                 yield item
 
-    def blocks(self) -> Iterator[Block]:
-        spilled, waiting = list(self._spilled), self._waiting
-        for start in spilled:
-            yield from self._scratch.read(start)
-        yield from self._encoded(waiting)
-
-    def __iter__(self) -> Iterator[Batch]:
+    def _items(self) -> Iterator[Any]:
         # Another run's growth can spill this one while it is being read.
         spilled, waiting = list(self._spilled), self._waiting
-        on_disk: Iterator[Any] = chain.from_iterable(map(self._scratch.read, spilled))
-        for kind, items in groupby(chain(on_disk, waiting), type):
+        return chain(chain.from_iterable(map(self._scratch.read, spilled)), waiting)
+
+    def blocks(self) -> Iterator[Block]:
+        return self._encoded(self._items())
+
+    def __iter__(self) -> Iterator[Batch]:
+        for kind, items in groupby(self._items(), type):
             if kind is Batch:
                 yield from items
             else:
