@@ -122,6 +122,7 @@ def test_join_aggregate_totals_the_naive_join(rdds, how, limit):
         expected[(v or 0) % 200] += w or 1
     assert sorted(result.collect()) == sorted(expected.items())
     assert result.getNumPartitions() == 3
+    assert spilled(result) or limit
 
 
 def test_join_aggregate_never_shuffles_joined_rows(sc):
@@ -149,6 +150,7 @@ def test_join_all_gives_the_naive_rows_in_one_shuffle(rdds, how, limit, match_nu
     broadcast = sj.explain(result).to_dict()["broadcast"]
     assert len(broadcast) == (0 if how == "full" else {"1m": 2, "12k": 1, 0: 0}[limit])
     assert shuffles_since(result, *rdds) == (len(broadcast) < 2)
+    assert spilled(result) == (len(broadcast) < 2)
 
 
 @pytest.mark.parametrize("how", ["inner", "left", "full"])
