@@ -3,17 +3,22 @@
 from __future__ import annotations
 
 from bisect import bisect
+from collections import namedtuple
 from collections.abc import Iterator
 from dataclasses import dataclass
+from decimal import Decimal
 from functools import lru_cache
 from itertools import accumulate
 from pathlib import Path
 from random import Random
 from typing import Any, Callable
+from uuid import UUID
 
 from pyspark import RDD, SparkContext
+from pyspark.sql import DataFrame, SparkSession
 
 Key = Callable[[int, Random], int]
+Shape = Callable[[int, tuple], tuple]
 
 
 def in_sequence(row: int, random: Random) -> int:
@@ -58,6 +63,46 @@ def tuple_keys(key: int, value: tuple) -> tuple:
     return (key // 1000, f"k{key % 1000}"), value
 
 
+def _from_main(kind: type) -> type:
+    """Workers cannot import it by this name, so it travels by value, as from a script."""
+    kind.__module__ = "__main__"
+    return kind
+
+
+def dataclass_values() -> Shape:
+    @_from_main
+    @dataclass
+    class Reading:
+        number: int
+        real: float
+        text: str
+
+    return lambda key, value: (key, Reading(*value))
+
+
+def namedtuple_values() -> Shape:
+    reading = _from_main(namedtuple("Reading", "number real text"))
+    return lambda key, value: (key, reading(*value))
+
+
+def dataclass_keys() -> Shape:
+    @_from_main
+    @dataclass(frozen=True, order=True)
+    class Account:
+        bank: int
+        number: str
+
+    return lambda key, value: (Account(key // 1000, f"k{key % 1000}"), value)
+
+
+def uuid_keys(key: int, value: tuple) -> tuple:
+    return UUID(int=key * 0x9E3779B97F4A7C15F39CC0605CEDC835 % (1 << 128)), value
+
+
+def decimal_keys(key: int, value: tuple) -> tuple:
+    return Decimal(key).scaleb(-2), value
+
+
 _WIDE_FIELDS = [f"field_{number}" for number in range(15)]
 
 
@@ -71,7 +116,7 @@ def wide_dicts(key: int, value: tuple) -> tuple:
 class Table:
     rows: int
     key: Key
-    shape: Callable[[int, tuple], tuple] = plain
+    shape: Shape = plain
     partitions: int = 8
 
     def _pairs(self, sc: SparkContext) -> RDD[Any]:
@@ -86,6 +131,12 @@ class Table:
         rdd = self._pairs(sc).map(lambda pair: self.shape(*pair)).cache()
         rdd.count()
         return rdd
+
+    def as_parquet(self, spark: SparkSession, folder: Path, prefix: str) -> DataFrame:
+        schema = f"k long, {prefix}1 long, {prefix}2 double, {prefix}3 string"
+        rows = self._pairs(spark.sparkContext).map(lambda pair: (pair[0], *pair[1]))
+        spark.createDataFrame(rows, schema, verifySchema=False).write.parquet(str(folder / prefix))
+        return spark.read.parquet(str(folder / prefix))
 
     def from_text(self, sc: SparkContext, folder: Path) -> RDD[Any]:
         """Written out now, and parsed again by every job that reads it."""

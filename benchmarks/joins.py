@@ -2,32 +2,36 @@
 
 from __future__ import annotations
 
+import json
 import tempfile
 from collections.abc import Iterable, Mapping
+from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from functools import partial
+from operator import itemgetter
 from pathlib import Path
 from typing import Any, Callable
 
 from pyspark import RDD
-from pyspark.sql import SparkSession
 
 import sparkjoins as sj
-from benchmarks import data
-from benchmarks.data import Table
+from benchmarks import data, peers
+from benchmarks.data import Shape, Table
 from benchmarks.measure import (
     SIMULATED_SLOTS,
     Timing,
+    hash_as_text,
     race,
+    scanning,
     simulated_seconds,
     spark_session,
-    stage_durations,
 )
-from benchmarks.report import Result, at_least, at_most
+from benchmarks.report import Result
 
 FORCED = ("broadcast_join", "shuffle_join", "merge_join", "bloom_join", "skew_join")
-CHOOSER_TARGET = 1.25
+CHOOSER_TARGET = 1.15
 BALANCE_TARGET = 1.5
+BALANCE = "fullest task {:.2f}x the mean"
 
 
 @dataclass(frozen=True)
@@ -36,50 +40,66 @@ class Workload:
     right: Table
     targets: Mapping[str, float | None]  # the calls to report, and the speed-up each must reach
     partitions: int = 8
-    peers: tuple[str, ...] = ()
+    # By (call, peer): the most that the call may take of the peer's time.
+    limits: Mapping[tuple[str, str], float | None] = field(default_factory=dict)
     is_skewed: bool = False
-    rivals: tuple[str, ...] = field(default=FORCED)
+    rivals: tuple[str, ...] = FORCED
     master: str = "local[2]"
+    row_hash: Callable[[Any], int] = hash
+    action: Callable[[RDD[Any]], Any] = RDD.count
+    from_text: bool = False
 
-    def shaped(self, shape: Callable[[int, tuple], tuple], **changes: Any) -> Workload:
+    def shaped(self, shape: Shape, target: float | None, **changes: Any) -> Workload:
         left, right = replace(self.left, shape=shape), replace(self.right, shape=shape)
-        return replace(self, left=left, right=right, peers=(), **changes)
+        usual = {"targets": {"join": target, "shuffle_join": target}, "limits": {}}
+        return replace(self, left=left, right=right, **{**usual, **changes})
+
+
+def _fields_hash(row: Any) -> int:
+    key, (v, w) = row
+    return hash((key, v.number, v.real, v.text, w.number, w.real, w.text))
 
 
 UNIFORM = Workload(
     Table(2_000_000, data.uniform(1_000_000)),
     Table(1_000_000, data.scattered(1_000_000)),
-    {"shuffle_join": 7, "join": 6},
-    peers=("scan", "Spark SQL"),
+    {"join": 9, "shuffle_join": 9},
+    limits=dict.fromkeys([("join", "scan"), ("join", "Spark SQL"), ("join", "Dask")]),
 )
-_KEYED = {"shuffle_join": 5, "join": 5}
 _ZIPF = data.zipf(200_000, 0.6)
-CHOSEN_FOR = {
+JOINS = {
     "uniform": UNIFORM,
-    "string-keys": UNIFORM.shaped(data.string_keys, targets=_KEYED),
-    "tuple-keys": UNIFORM.shaped(data.tuple_keys, targets=_KEYED),
     "lookup": Workload(
         Table(4_000_000, data.uniform(10_000)),
         Table(10_000, data.scattered(10_000)),
-        {"broadcast_join": 6, "join": 6},
-        peers=("hand-broadcast dict",),
+        {"join": 6, "broadcast_join": 6},
+        limits={(call, "a hand-broadcast dict"): 1.15 for call in ("join", "broadcast_join")},
     ),
     "selective": Workload(
-        Table(2_000_000, data.uniform(25_000_000)),
+        Table(4_000_000, data.uniform(25_000_000)),
         Table(500_000, data.scattered(500_000)),
-        {"bloom_join": 6, "join": 6},
+        {"join": 6, "bloom_join": 6, "shuffle_join": None},
+        limits={("join", "shuffle_join"): 0.667},
     ),
     "hot-key": Workload(
         Table(3_000_000, data.one_hot(500_000, 0.6)),
         Table(500_000, data.scattered(500_000)),
-        {"shuffle_join": None, "skew_join": 4, "join": 4},
+        {"join": 4, "skew_join": 4, "shuffle_join": None},
         partitions=16,
+        limits={("skew_join", "shuffle_join"): 1.05},
         is_skewed=True,
+    ),
+    "hot-key-with-work": Workload(
+        Table(1_500_000, data.one_hot(100_000, 0.9)),
+        Table(100_000, data.scattered(100_000)),
+        {"skew_join": None, "join": None, "shuffle_join": None},
+        limits={("skew_join", "shuffle_join"): 0.588},
+        action=lambda joined: joined.map(json.dumps).count(),
     ),
     "zipf": Workload(
         Table(1_000_000, _ZIPF),
         Table(200_000, _ZIPF),
-        {"shuffle_join": None, "skew_join": None, "join": None},
+        {"join": None, "skew_join": None, "shuffle_join": None},
         partitions=32,
         is_skewed=True,
     ),
@@ -91,19 +111,60 @@ CHOSEN_FOR = {
         rivals=(),
     ),
 }
+
+_SMALLER = replace(
+    UNIFORM,
+    left=Table(500_000, data.uniform(250_000)),
+    right=Table(250_000, data.scattered(250_000)),
+)
+_OBJECT_KEYS = {
+    "dataclass": data.dataclass_keys(),
+    "uuid": data.uuid_keys,
+    "decimal": data.decimal_keys,
+}
+# Sorting such keys takes many times as long as any other strategy.
+_UNSORTED = tuple(name for name in FORCED if name != "merge_join")
 _SHUFFLE_ONLY = {"targets": {"shuffle_join": None}, "rivals": ()}
-VARIANTS = {
-    "wide-dicts": UNIFORM.shaped(data.wide_dicts, **_SHUFFLE_ONLY),
-    "1000-partitions": UNIFORM.shaped(data.plain, partitions=1000, **_SHUFFLE_ONLY),
-    "two-workers": UNIFORM.shaped(data.plain, master="local-cluster[2,1,3072]", **_SHUFFLE_ONLY),
+OBJECTS = {
+    "dataclass-values": UNIFORM.shaped(
+        data.dataclass_values(), 8, row_hash=_fields_hash, rivals=_UNSORTED
+    ),
+    "namedtuple-values": UNIFORM.shaped(data.namedtuple_values(), 14, rivals=_UNSORTED),
+    "wide-dicts": UNIFORM.shaped(data.wide_dicts, None, row_hash=hash_as_text, **_SHUFFLE_ONLY),
+    "string-keys": UNIFORM.shaped(data.string_keys, 5, rivals=_UNSORTED),
+    "tuple-keys": UNIFORM.shaped(data.tuple_keys, 5, rivals=_UNSORTED),
+    **{f"{name}-keys": UNIFORM.shaped(it, 7, rivals=()) for name, it in _OBJECT_KEYS.items()},
+    **{
+        f"{name}-keys-small": _SMALLER.shaped(it, 5, rivals=_UNSORTED)
+        for name, it in _OBJECT_KEYS.items()
+    },
+}
+SHAPES = {
+    "1000-partitions": UNIFORM.shaped(data.plain, None, partitions=1000, **_SHUFFLE_ONLY),
+    "two-workers": UNIFORM.shaped(
+        data.plain, None, master="local-cluster[2,1,3072]", **_SHUFFLE_ONLY
+    ),
+    **{
+        f"{name}-from-text": replace(
+            workload,
+            targets={"join": None},
+            limits={("join", "scan"): None},
+            rivals=(),
+            is_skewed=False,
+            from_text=True,
+        )
+        for name, workload in {**JOINS, **OBJECTS}.items()
+        if name in ("uniform", "lookup", "selective", "hot-key")
+    },
 }
 
 
-def run(name: str, workload: Workload, from_text: bool, repeats: int) -> list[Result]:
-    with spark_session(workload.master) as spark, tempfile.TemporaryDirectory() as scratch:
-        sc, folder = spark.sparkContext, Path(scratch)
+def run(name: str, workload: Workload, repeats: int) -> list[Result]:
+    with ExitStack() as stack:
+        spark = stack.enter_context(spark_session(workload.master))
+        sc, folder = spark.sparkContext, Path(stack.enter_context(tempfile.TemporaryDirectory()))
         left, right = (
-            table.from_text(sc, folder / side) if from_text else table.cached(sc)
+            table.from_text(sc, folder / side) if workload.from_text else table.cached(sc)
             for side, table in (("left", workload.left), ("right", workload.right))
         )
         calls = [*workload.targets, *workload.rivals]
@@ -111,29 +172,38 @@ def run(name: str, workload: Workload, from_text: bool, repeats: int) -> list[Re
             "stock": partial(left.join, right, workload.partitions),
             **_calls(calls, workload, left, right),
         }
-        if from_text:
-            workload = replace(workload, peers=("scan",))
-        contenders |= {peer: _PEERS[peer](spark, left, right, folder) for peer in workload.peers}
-        reported = ["join"] if from_text else list(workload.targets)
-        row_hash = _hash_as_text if workload.left.shape is data.wide_dicts else hash
-        optional = [call for call in calls if call not in reported]
-        timings = race(sc, contenders, repeats, optional, row_hash)
-        results = [_result(name, call, workload, timings) for call in reported]
+        wanted = {peer for _, peer in workload.limits}
+        if "scan" in wanted:
+            contenders["scan"] = scanning(left, right)
+        if "a hand-broadcast dict" in wanted:
+            contenders["a hand-broadcast dict"] = lambda: peers.hand_broadcast(right)(left)
+        if "Spark SQL" in wanted:
+            contenders["Spark SQL"] = peers.spark_sql(spark, workload.left, workload.right, folder)
+        if "Dask" in wanted:
+            contenders |= stack.enter_context(peers.dask_merge(left, right))
+        timings = race(
+            sc,
+            contenders,
+            repeats,
+            workload.rivals,
+            workload.targets,
+            workload.row_hash,
+            workload.action,
+        )
+        results = [_result(name, call, workload, timings) for call in workload.targets]
         stock = simulated_seconds(sc, timings["stock"])
-    if workload.is_skewed and not from_text:
-        for result, seconds in zip(results, _simulated(workload)):
-            note = f"simulated on {SIMULATED_SLOTS} slots {seconds:.1f} s, stock {stock:.1f} s"
-            result.notes.append(note)
+    if name == "hot-key":
+        simulated = f"{_simulated(workload):.1f} s simulated on {SIMULATED_SLOTS} slots"
+        results[0].notes.append(f"{simulated}, stock {stock:.1f} s")
     return results
 
 
-def _simulated(workload: Workload) -> list[float]:
-    """Each call's time on a cluster, from the tasks that it plans when told of so many slots."""
+def _simulated(workload: Workload) -> float:
+    """The time of `join` on a cluster, from the tasks that it plans when told of so many slots."""
     with spark_session(parallelism=SIMULATED_SLOTS) as spark:
         sc = spark.sparkContext
         inputs = workload.left.cached(sc), workload.right.cached(sc)
-        timings = race(sc, _calls(workload.targets, workload, *inputs), repeats=1)
-        return [simulated_seconds(sc, timing) for timing in timings.values()]
+        return simulated_seconds(sc, race(sc, _calls(["join"], workload, *inputs), 1)["join"])
 
 
 def _calls(
@@ -143,85 +213,53 @@ def _calls(
     return {name: partial(getattr(sj, name), left, right, num_partitions=count) for name in names}
 
 
-def _hash_as_text(row: Any) -> int:
-    return hash(repr(row))
-
-
 def _result(name: str, call: str, workload: Workload, timings: Mapping[str, Timing]) -> Result:
-    own, stock = timings[call], timings["stock"]
-    result = Result(name, call, own.seconds, stock.seconds)
-    plan, target = sj.explain(own.result), workload.targets[call]
-    if target:
-        result.notes.append(at_least("speed-up", result.speedup, target))
+    own = timings[call]
+    result = Result(name, call, own.seconds, timings["stock"].seconds)
+    result.reaching(workload.targets[call])
+    plan = sj.explain(own.result)
     if call == "join":
-        result.call = f"join ({plan.strategy})"
+        result.notes.append(f"picks {plan.strategy}")
         if workload.rivals:
-            result.best_forced = _against_best_forced(timings)
-    for peer in workload.peers:
-        ratio = own.seconds / timings[peer].seconds
-        note = f"{ratio:.2f}x the time of {peer}"
-        result.notes.append(at_most(note, ratio, 1.15) if peer.startswith("hand") else note)
+            _against_best_forced(result, timings)
+    for (limited, peer), limit in workload.limits.items():
+        if limited == call and peer in timings:
+            result.at_most(
+                f"{{:.2f}}x the time of {peer}", own.seconds / timings[peer].seconds, limit
+            )
     if call == "bloom_join":
         share = 100 * plan.metrics.rows_shuffled / (workload.left.rows + workload.right.rows)
-        result.notes.append(at_most(f"{share:.1f}% of rows shuffled", share, 6, "%"))
+        result.at_most("{:.1f}% of rows shuffled", share, 6)
     if workload.is_skewed:
-        balance = f"fullest task {own.fullest:.2f}x the mean"
-        if call == "shuffle_join":
-            result.notes.append(f"{balance}, stock's {stock.fullest:.1f}x")
-        else:
-            result.notes.append(at_most(balance, own.fullest, BALANCE_TARGET))
+        result.at_most(BALANCE, own.fullest, None if call == "shuffle_join" else BALANCE_TARGET)
     return result
 
 
-def _against_best_forced(timings: Mapping[str, Timing]) -> str:
+def _against_best_forced(result: Result, timings: Mapping[str, Timing]) -> None:
     best = min((call for call in FORCED if call in timings), key=lambda call: timings[call].seconds)
-    ratio = timings["join"].seconds / timings[best].seconds
-    return at_most(f"{ratio:.2f}x `{best}`", ratio, CHOOSER_TARGET)
+    result.at_most(
+        f"{{:.2f}}x the time of {best}", result.seconds / timings[best].seconds, CHOOSER_TARGET
+    )
+    result.notes.pop()
 
 
-def _scan(spark: SparkSession, left: RDD[Any], right: RDD[Any], folder: Path) -> Callable[[], None]:
-    def scan() -> None:
-        left.count()
-        right.count()
-
-    return scan
-
-
-def _spark_sql(
-    spark: SparkSession, left: RDD[Any], right: RDD[Any], folder: Path
-) -> Callable[[], None]:
-    paths = [str(folder / "left.parquet"), str(folder / "right.parquet")]
-    for rdd, path, side in zip((left, right), paths, "lr"):
-        rows = rdd.map(lambda pair: (pair[0], *pair[1]))
-        spark.createDataFrame(
-            rows, f"k long, {side}1 long, {side}2 double, {side}3 string"
-        ).write.parquet(path)
-
-    def join() -> None:
-        # count() would let Spark SQL leave the values unread.
-        joined = spark.read.parquet(paths[0]).join(spark.read.parquet(paths[1]), "k")
-        joined.write.format("noop").mode("overwrite").save()
-
-    join()
-    return join
-
-
-def _hand_broadcast(
-    spark: SparkSession, left: RDD[Any], right: RDD[Any], folder: Path
-) -> Callable[[], RDD[Any]]:
-    def join() -> RDD[Any]:
-        shared = spark.sparkContext.broadcast(right.collectAsMap())
-
-        def probe(rows: Any) -> Any:
-            table = shared.value
-            return ((key, (value, table[key])) for key, value in rows if key in table)
-
-        return left.mapPartitions(probe)
-
-    return join
-
-
-_PEERS = {"scan": _scan, "Spark SQL": _spark_sql, "hand-broadcast dict": _hand_broadcast}
+def rows_from_parquet(repeats: int) -> list[Result]:
+    with spark_session() as spark, tempfile.TemporaryDirectory() as folder:
+        left = UNIFORM.left.as_parquet(spark, Path(folder), "l").rdd
+        right = UNIFORM.right.as_parquet(spark, Path(folder), "r").rdd
+        contenders = {
+            "stock": lambda: left.keyBy(itemgetter("k")).join(right.keyBy(itemgetter("k")), 8),
+            "join": lambda: sj.join(left, right, on="k", num_partitions=8),
+            "shuffle_join": lambda: sj.shuffle_join(left, right, on="k", num_partitions=8),
+            "scan": scanning(left, right),
+        }
+        timings = race(spark.sparkContext, contenders, repeats)
+    return [
+        Result("rows", call, timings[call].seconds, timings["stock"].seconds).at_most(
+            "{:.2f}x the time of scan", timings[call].seconds / timings["scan"].seconds, 1.7
+        )
+        for call in ("join", "shuffle_join")
+    ]
 
 
 def reuse(repeats: int) -> list[Result]:
@@ -232,32 +270,23 @@ def reuse(repeats: int) -> list[Result]:
         laid_out: list[RDD[Any]] = []
 
         def lay_out() -> None:
-            for rdd in laid_out:
-                rdd.unpersist()
             ranges = sj.RangePartitioner.fit(*inputs, num_partitions=8)
             laid_out[:] = [ranges.partition(rdd).cache() for rdd in inputs]
-            for rdd in laid_out:
-                rdd.count()
+            scanning(*laid_out)()
 
+        cost = race(sc, {"lay out": lay_out}, 1)["lay out"].seconds
         placed = [rdd.partitionBy(8).cache() for rdd in inputs]
-        for rdd in placed:
-            rdd.count()
+        scanning(*placed)()
         contenders = {
-            "lay out": lay_out,
             "stock": lambda: placed[0].join(placed[1], 8),
             "merge_join": lambda: sj.merge_join(*laid_out),
             "join": lambda: sj.join(*laid_out),
             "no layout": lambda: sj.shuffle_join(*inputs, num_partitions=8),
         }
         timings = race(sc, contenders, repeats)
-        results = []
-        for call in ("merge_join", "join"):
-            result = Result("reuse", call, timings[call].seconds, timings["stock"].seconds)
-            stages = len(stage_durations(sc, timings[call]))
-            result.notes += [at_least("speed-up", result.speedup, 4), f"{stages} stage in all"]
-            results.append(result)
-        results[1].best_forced = _against_best_forced(timings)
-        cost, saving = timings["lay out"].seconds, timings["no layout"].seconds - results[0].seconds
-        paid = f"pays after {cost / saving:.1f} joins" if saving > 0 else "never pays"
-        results[0].notes.append(f"laying out takes {cost:.1f} s and {paid}, against `shuffle_join`")
-        return results
+    result = Result("reuse", "join", timings["join"].seconds, timings["stock"].seconds).reaching(4)
+    _against_best_forced(result, timings)
+    saving = timings["no layout"].seconds - result.seconds
+    paid = f"pays after {cost / saving:.0f} joins" if saving > 0 else "never pays"
+    result.notes.append(f"laying out takes {cost:.1f} s and {paid}")
+    return [result]

@@ -20,6 +20,8 @@ from pyspark.sql import SparkSession
 import sparkjoins as sj
 
 SIMULATED_SLOTS = 64
+# Stock is timed once where a run takes longer than this, or the whole would take hours.
+LONG_SECONDS = 5
 
 
 @contextmanager
@@ -41,7 +43,7 @@ def spark_session(master: str = "local[2]", parallelism: int = 2) -> Iterator[Sp
     sc.setLogLevel("ERROR")
     try:
         rows = sc.range(2000, numSlices=4).keyBy(int)
-        for join in (RDD.join, sj.shuffle_join, sj.join):
+        for join in (RDD.join, sj.shuffle_join, sj.join, sj.bloom_join):
             join(rows, rows).count()
         yield spark
     finally:
@@ -69,17 +71,21 @@ def race(
     sc: SparkContext,
     contenders: Mapping[str, Callable[[], Any]],
     repeats: int,
-    optional: Iterable[str] = (),
+    rivals: Iterable[str] = (),
+    reported: Iterable[str] = (),
     row_hash: Callable[[Any], int] = hash,
+    action: Callable[[RDD[Any]], Any] = RDD.count,
 ) -> dict[str, Timing]:
-    """Time each from its call to the end of count(), taking turns.
+    """Time each from its call to the end of the action, taking turns.
 
-    An `optional` contender only matters if it is the best of them. It is dropped if it refuses
-    the job, or if a round leaves it far behind.
+    Of the `rivals`, one that is not `reported` matters only if it is the best. It is dropped if it
+    refuses the job, or if a round leaves it far behind.
     """
     timings = {name: Timing() for name in contenders}
     for _ in range(repeats):
         for name, timing in list(timings.items()):
+            if name == "stock" and timing.runs and timing.runs[0] > LONG_SECONDS:
+                continue
             timing.job_group = uuid.uuid4().hex
             sc.setLocalProperty("spark.jobGroup.id", timing.job_group)
             start = time.perf_counter()
@@ -89,15 +95,29 @@ def race(
                 del timings[name]
                 continue
             if isinstance(timing.result, RDD):
-                timing.result.count()
+                action(timing.result)
             timing.runs.append(time.perf_counter() - start)
         sc.setLocalProperty("spark.jobGroup.id", None)
-        fastest = {name: min(timings[name].runs) for name in optional if name in timings}
+        fastest = {name: min(timings[name].runs) for name in rivals if name in timings}
         for name, seconds in fastest.items():
-            if seconds > 1.4 * min(fastest.values()):
+            if seconds > 1.25 * min(fastest.values()) and name not in reported:
                 del timings[name]
     _require_agreement(timings, row_hash)
     return timings
+
+
+def hash_as_text(row: Any) -> int:
+    return hash(repr(row))
+
+
+def scanning(*inputs: RDD[Any]) -> Callable[[], None]:
+    """A contender that only counts the inputs, which is a floor for any join in Python."""
+
+    def scan() -> None:
+        for rdd in inputs:
+            rdd.count()
+
+    return scan
 
 
 def _require_agreement(timings: Mapping[str, Timing], row_hash: Callable[[Any], int]) -> None:

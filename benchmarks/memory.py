@@ -15,7 +15,7 @@ from benchmarks import data
 from benchmarks.data import Table
 from benchmarks.joins import UNIFORM
 from benchmarks.measure import race, spark_session
-from benchmarks.report import Result, at_most
+from benchmarks.report import Result
 
 PEAK_TARGET_MB = 128
 SCALING_TARGET = 12
@@ -25,10 +25,15 @@ def _megabyte_values(key: int, value: tuple) -> tuple:
     return key, os.urandom(1 << 20)
 
 
+_DATACLASSES = data.dataclass_values()
 WORKLOADS = {
     "memory-10x": (
         Table(20_000_000, data.uniform(10_000_000)),
         Table(10_000_000, data.scattered(10_000_000)),
+    ),
+    "memory-dataclasses": (
+        Table(4_000_000, data.uniform(2_000_000), _DATACLASSES),
+        Table(2_000_000, data.scattered(2_000_000), _DATACLASSES),
     ),
     "memory-one-key": (Table(5_000_000, lambda row, random: 7), Table(1000, data.in_sequence)),
     # Two tasks on each side of the shuffle, with 300 values from each input.
@@ -59,10 +64,10 @@ def run(name: str, repeats: int) -> list[Result]:
         }
         timings = race(sc, contenders, repeats)
         result, growth = Result(name, "shuffle_join", timings[name].seconds), _peak_mb(sc) - idle
-    result.notes.append(at_most(f"peak {growth:.0f} MB over idle", growth, PEAK_TARGET_MB, " MB"))
+    result.at_most("peak {:.0f} MB over idle", growth, PEAK_TARGET_MB)
     if "uniform" in timings:
         ratio = result.seconds / timings["uniform"].seconds
-        result.notes.append(at_most(f"{ratio:.1f}x the time of uniform", ratio, SCALING_TARGET))
+        result.at_most("{:.1f}x the time of uniform", ratio, SCALING_TARGET)
     return [result]
 
 

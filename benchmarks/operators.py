@@ -14,9 +14,10 @@ from pyspark import RDD
 import sparkjoins as sj
 from benchmarks import data
 from benchmarks.data import Table
-from benchmarks.joins import BALANCE_TARGET
+from benchmarks.joins import BALANCE, BALANCE_TARGET, UNIFORM
 from benchmarks.measure import race, spark_session
-from benchmarks.report import Result, at_least, at_most
+from benchmarks.report import Result
+from benchmarks.warehouse import in_intervals, intervals, points
 
 _number = itemgetter(0)
 
@@ -27,7 +28,9 @@ class Operator:
     stock: Callable[..., Any]
     calls: dict[str, Callable[..., Any]]
     target: float = 1
+    limit: float | None = None  # of the first call's time over the second's
     is_skewed: bool = False
+    row_hash: Callable[[Any], int] = hash
 
 
 def _stock_aggregate(incomes: RDD[Any], countries: RDD[Any]) -> RDD[Any]:
@@ -50,20 +53,20 @@ def _sorted_tuples(sides: tuple) -> tuple:
     return tuple(tuple(sorted(values, key=_number)) for values in sides)
 
 
-def page_rank(edges: RDD[Any], rounds: int = 5) -> RDD[Any]:
-    """Written for the stock API, as in Spark's own examples."""
-    links = edges.mapValues(lambda value: value[0] * 31 % 200_000).groupByKey(8).mapValues(tuple)
-    ranks = links.mapValues(lambda _: 1.0).map(tuple)
-    for _ in range(rounds):
-        joined = links.join(ranks, 8).values()
-        shares = joined.flatMap(lambda it: [(page, it[1] / len(it[0])) for page in it[0]])
-        ranks = shares.reduceByKey(add, 4).mapValues(lambda rank: 0.15 + 0.85 * rank)
-    return ranks.mapValues(lambda rank: round(rank * 1000 + 0.123456789))  # sums differ by order
+def _stock_intervals(left: RDD[Any], right: RDD[Any]) -> RDD[Any]:
+    def match(sides: tuple) -> Iterator[tuple]:
+        rights = sorted(sides[1], key=_number)
+        starts = [w[0] for w in rights]
+        for v in sides[0]:
+            at = bisect_right(starts, v[0])
+            if at and v[0] < rights[at - 1][1]:
+                yield v, rights[at - 1]
+
+    return left.cogroup(right, 8).flatMapValues(match)
 
 
-def _installed(auto: bool, edges: RDD[Any]) -> RDD[Any]:
-    with sj.install(auto=auto):
-        return page_rank(edges)
+def _flat(rows: RDD[Any]) -> RDD[Any]:
+    return rows.mapValues(lambda it: (*it[0], it[1]))
 
 
 _EVENTS = Table(600_000, data.uniform(100_000))
@@ -106,26 +109,40 @@ OPERATORS = {
     ),
     "three-way": Operator(
         (Table(600_000, data.uniform(300_000)), *[Table(300_000, data.scattered(300_000))] * 2),
-        lambda a, b, c: a.join(b, 8).join(c, 8).mapValues(lambda it: (*it[0], it[1])),
+        lambda a, b, c: _flat(a.join(b, 8).join(c, 8)),
         {"join_all": lambda *inputs: sj.join_all(inputs, num_partitions=8)},
+    ),
+    "chain": Operator(
+        (UNIFORM.left, UNIFORM.right, UNIFORM.right),
+        lambda a, b, c: a.join(b, 8).join(c, 8),
+        {
+            "join": lambda a, b, c: sj.join(sj.join(a, b, num_partitions=8), c, num_partitions=8),
+            "join_all": lambda *inputs: sj.join_all(inputs, num_partitions=8),
+        },
+        limit=1.15,
+        row_hash=lambda row: hash(
+            (row[0], *row[1][0], row[1][1]) if len(row[1]) == 2 else (row[0], *row[1])
+        ),
     ),
     "as-of": Operator(
         (Table(600_000, data.uniform(20)), Table(300_000, data.uniform(20))),
         _stock_asof,
         {"asof_join": partial(sj.asof_join, left_time=0, right_time=0)},
+        target=3,
     ),
-    "distinct": Operator(
+    "count-distinct": Operator(
         (_EVENTS,), lambda rows: rows.distinct(8).count(), {"count_distinct": sj.count_distinct}
     ),
-    "distinct-by-key": Operator(
+    "count-distinct-by-key": Operator(
         (_EVENTS,),
         lambda rows: rows.distinct(8).mapValues(lambda _: 1).reduceByKey(add, 8),
         {"count_distinct_by_key": sj.count_distinct_by_key},
     ),
-    "pagerank": Operator(
-        (Table(400_000, data.uniform(200_000)),),
-        page_rank,
-        {"install()": partial(_installed, False), "install(auto=True)": partial(_installed, True)},
+    "intervals": Operator(
+        (points(1_000_000, 20), intervals(200_000, 20)),
+        _stock_intervals,
+        {"interval_join": in_intervals},
+        target=3,
     ),
 }
 
@@ -135,14 +152,12 @@ def run(name: str, operator: Operator, repeats: int) -> list[Result]:
         inputs = [table.cached(spark.sparkContext) for table in operator.tables]
         calls = {"stock": operator.stock, **operator.calls}
         contenders = {call: partial(function, *inputs) for call, function in calls.items()}
-        timings = race(spark.sparkContext, contenders, repeats)
-    results = []
-    for call in operator.calls:
-        result = Result(name, call, timings[call].seconds, timings["stock"].seconds)
-        result.notes.append(at_least("speed-up", result.speedup, operator.target))
-        if operator.is_skewed:
-            fullest = timings[call].fullest
-            note = at_most(f"fullest task {fullest:.2f}x the mean", fullest, BALANCE_TARGET)
-            result.notes.append(note)
-        results.append(result)
-    return results
+        timings = race(spark.sparkContext, contenders, repeats, row_hash=operator.row_hash)
+    call, *others = operator.calls
+    result = Result(name, call, timings[call].seconds, timings["stock"].seconds)
+    for other in others:
+        ratio = result.seconds / timings[other].seconds
+        result.at_most(f"{{:.2f}}x the time of `{other}`", ratio, operator.limit)
+    if operator.is_skewed:
+        result.at_most(BALANCE, timings[call].fullest, BALANCE_TARGET)
+    return [result.reaching(operator.target)]

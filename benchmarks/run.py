@@ -5,19 +5,38 @@ from __future__ import annotations
 import argparse
 from functools import partial
 
-from benchmarks import joins, memory, operators, report
+from benchmarks import joins, memory, operators, programs, report, warehouse
 
-WORKLOADS = {
-    **{name: partial(joins.run, name, it, False) for name, it in joins.CHOSEN_FOR.items()},
-    "reuse": joins.reuse,
-    **{name: partial(joins.run, name, it, False) for name, it in joins.VARIANTS.items()},
-    **{name: partial(operators.run, name, it) for name, it in operators.OPERATORS.items()},
-    **{
-        f"{name}-text": partial(joins.run, f"{name}, from text", it, True)
-        for name, it in joins.CHOSEN_FOR.items()
+
+def _joins(workloads: dict[str, joins.Workload]) -> dict:
+    return {name: partial(joins.run, name, workload) for name, workload in workloads.items()}
+
+
+# One table of docs/performance.md for each.
+GROUPS = {
+    "programs": {
+        "pagerank": programs.pagerank,
+        **{name: partial(programs.tpch, name) for name in programs.QUERIES},
+        **{name: partial(programs.keyed_call, name) for name in programs.CALLS},
     },
-    **{name: partial(memory.run, name) for name in memory.WORKLOADS},
+    "joins": {**_joins(joins.JOINS), "reuse": joins.reuse},
+    "objects": {**_joins(joins.OBJECTS), "rows": joins.rows_from_parquet},
+    "operators": {
+        **{name: partial(operators.run, name, it) for name, it in operators.OPERATORS.items()},
+        **{
+            name: partial(warehouse.interval_scaling, name)
+            for name in ("intervals-one-key", "intervals-no-key")
+        },
+        "star": warehouse.star,
+        "ten-lookups": warehouse.ten_lookups,
+        "daily": warehouse.daily,
+    },
+    "shapes": {
+        **_joins(joins.SHAPES),
+        **{name: partial(memory.run, name) for name in memory.WORKLOADS},
+    },
 }
+WORKLOADS = {name: run for group in GROUPS.values() for name, run in group.items()}
 
 
 def main() -> None:
@@ -30,14 +49,13 @@ def main() -> None:
         parser.error(f"no workload named {', '.join(sorted(unknown))}; see --help")
     names = options.names or list(WORKLOADS)
     if options.publish and (absent := WORKLOADS.keys() - {*names, *report.remembered()}):
-        parser.error(f"--publish rewrites the whole table; first run {' '.join(sorted(absent))}")
-    print(report.table([]))
+        parser.error(f"--publish rewrites every table; first run {' '.join(sorted(absent))}")
     for name in names:
         results = WORKLOADS[name](options.repeats)
         report.remember(name, results)
-        print(report.table(results).split("\n", 2)[2], flush=True)
+        print(*results, sep="\n", flush=True)
     if options.publish:
-        report.publish(list(WORKLOADS))
+        report.publish({group: list(workloads) for group, workloads in GROUPS.items()})
 
 
 if __name__ == "__main__":

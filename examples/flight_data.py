@@ -17,14 +17,16 @@ def _moment(text):
 
 COLUMNS = {
     "flights": {
-        **dict.fromkeys(["year", "month", "day", "minute", "dep_delay", "flight"], int),
+        **dict.fromkeys(["year", "month", "day", "minute", "dep_delay", "air_time", "flight"], int),
         **dict.fromkeys(["carrier", "tailnum", "origin", "dest"], str),
         "time_hour": _moment,
     },
     "planes": {"tailnum": str, "manufacturer": str, "model": str, "seats": int},
     "airports": {"faa": str, "name": str},
     "weather": {"origin": str, "time_hour": _moment, "temp": float, "wind_speed": float},
+    "airlines": {"carrier": str, "name": str},
 }
+TABLES = ["flights", "planes", "airports", "weather"]
 
 
 def read(table):

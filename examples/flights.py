@@ -35,7 +35,7 @@ def compare(title, left, right, how, left_on, right_on, shown):
 
 def main(sc):
     flights, planes, airports, weather = (
-        flight_data.cached(sc, table) for table in flight_data.COLUMNS
+        flight_data.cached(sc, table) for table in flight_data.TABLES
     )
     sj.join(planes, planes, on="tailnum").count()  # start the workers before anything is timed
     hour = ["origin", "time_hour"]

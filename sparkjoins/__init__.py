@@ -1,6 +1,6 @@
 """Fast, safe joins for PySpark RDDs. Start with `sparkjoins.join`."""
 
-from sparkjoins.api import (
+from sparkjoins.api.joins import (
     bloom_join,
     broadcast_join,
     join,
@@ -9,39 +9,50 @@ from sparkjoins.api import (
     shuffle_join,
     skew_join,
 )
-from sparkjoins.dropin import install, uninstall
+from sparkjoins.api.multiway import Dimension, join_all, star_join
+from sparkjoins.api.operators import (
+    cogroup,
+    count_distinct,
+    count_distinct_by_key,
+    cross_join,
+    join_aggregate,
+    self_pairs,
+)
+from sparkjoins.api.ordered import asof_join, interval_join
+from sparkjoins.api.tools import broadcast, diagnose, release
+from sparkjoins.dropin.install import install, uninstall
 from sparkjoins.errors import (
     ArgumentError,
     BroadcastTooLargeError,
     DuplicateKeyError,
     JoinError,
+    KeyHashError,
     KeyOrderError,
     LayoutError,
     RecordError,
     SpillError,
     UnstableInputError,
 )
+from sparkjoins.execution.metrics import Metrics
+from sparkjoins.inputs.opening import Broadcast
+from sparkjoins.layouts.ranges import RangePartitioner
+from sparkjoins.layouts.storage import load, save
 from sparkjoins.missing import MISSING
-from sparkjoins.operators.aggregate import join_aggregate
-from sparkjoins.operators.asof import asof_join
-from sparkjoins.operators.cogroup import cogroup
-from sparkjoins.operators.cross import cross_join
-from sparkjoins.operators.distinct import count_distinct, count_distinct_by_key
-from sparkjoins.operators.multiway import join_all
-from sparkjoins.operators.pairs import self_pairs
-from sparkjoins.planning.plan import Plan, explain, release
-from sparkjoins.runtime.metrics import Metrics
-from sparkjoins.runtime.ranges import RangePartitioner
-from sparkjoins.runtime.storage import load, save
+from sparkjoins.operators.diagnosis import Diagnosis
+from sparkjoins.planning.plan import Plan, explain
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "MISSING",
     "ArgumentError",
+    "Broadcast",
     "BroadcastTooLargeError",
+    "Diagnosis",
+    "Dimension",
     "DuplicateKeyError",
     "JoinError",
+    "KeyHashError",
     "KeyOrderError",
     "LayoutError",
     "Metrics",
@@ -52,13 +63,16 @@ __all__ = [
     "UnstableInputError",
     "asof_join",
     "bloom_join",
+    "broadcast",
     "broadcast_join",
     "cogroup",
     "count_distinct",
     "count_distinct_by_key",
     "cross_join",
+    "diagnose",
     "explain",
     "install",
+    "interval_join",
     "join",
     "join_aggregate",
     "join_all",
@@ -70,5 +84,15 @@ __all__ = [
     "self_pairs",
     "shuffle_join",
     "skew_join",
+    "star_join",
     "uninstall",
 ]
+
+
+def load_ipython_extension(shell: object) -> None:
+    """What `%load_ext sparkjoins` calls."""
+    install()
+
+
+def unload_ipython_extension(shell: object) -> None:
+    uninstall()

@@ -21,6 +21,10 @@ class KeyOrderError(JoinError):
     """Two things had to be put in order and cannot be compared."""
 
 
+class KeyHashError(JoinError):
+    """Equal keys would not meet, because their hashes differ."""
+
+
 class DuplicateKeyError(JoinError):
     """A key repeats on a side that `validate` requires to be unique."""
 
@@ -38,7 +42,7 @@ class SpillError(JoinError):
 
 
 class UnstableInputError(JoinError):
-    """Lost blocks were recomputed, and the input gave other rows the second time."""
+    """Spark computed an input again, and it gave other rows the second time."""
 
 
 _BRIEF = reprlib.Repr()

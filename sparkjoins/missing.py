@@ -15,6 +15,9 @@ class _Missing:
     def __repr__(self) -> str:
         return "MISSING"
 
+    def __hash__(self) -> int:
+        return 0x5A15_51B6  # the default is an address, which differs between workers
+
     def __bool__(self) -> bool:
         return False
 

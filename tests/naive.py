@@ -1,7 +1,9 @@
 """The oracle: joins in plain Python, with nothing shared with the library."""
 
 import dataclasses
+import math
 from collections import Counter, defaultdict
+from functools import cache
 from itertools import combinations, product
 
 HOWS = ("inner", "left", "right", "full", "semi", "anti")
@@ -12,7 +14,7 @@ def matches_nothing(key, match_nulls=True):
         return not match_nulls
     if isinstance(key, tuple):
         return any(matches_nothing(item, match_nulls) for item in key)
-    if dataclasses.is_dataclass(key):
+    if dataclasses.is_dataclass(key) and key.__dataclass_params__.frozen:
         return matches_nothing(dataclasses.astuple(key))
     return repr(key) in ("nan", "NaT", "<NA>", "np.float64(nan)")
 
@@ -88,6 +90,26 @@ def asof(left, right, how="left", direction="backward", tolerance=None, allow_ex
         if found or how == "left":
             rows.append((key, (v, min(found, key=lambda w: abs(w[0] - time), default=None))))
     return rows
+
+
+def interval_join(left, right, how, has_ends, closed, where=None, **options):
+    """Values start with their bounds, which are whole or half numbers. Rows are sets of points."""
+
+    @cache
+    def span(start, end, has_end):
+        """The first and the last quarter that it holds."""
+        if start != start or (end != end if has_end else start is None):
+            return math.inf, -math.inf
+        if not has_end:
+            return start, start
+        first = -math.inf if start is None else start + 0.25 * (closed in ("right", "neither"))
+        return first, math.inf if end is None else end - 0.25 * (closed in ("left", "neither"))
+
+    def meet(v, w):
+        (a, b), (c, d) = (span(it[0], it[1:2] and it[1], end) for it, end in zip((v, w), has_ends))
+        return max(a, c) <= min(b, d) and (where is None or where(v, w))
+
+    return join(left, right, how, where=meet, **options)
 
 
 def bag(rows):

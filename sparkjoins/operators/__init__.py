@@ -1,1 +1,1 @@
-"""The jobs that people build from joins, on the same exchange and kernels."""
+"""Operators other than the two-way join. Each gives a kernel and says what it needs."""

@@ -1,64 +1,82 @@
-"""Which keys are hot, and how to spread each over tasks. Load is rows in plus rows out."""
+"""Which keys are hot, and how to spread each over tasks. Load is rows in plus rows out.
+
+An operator's `Geometry` cuts one key into cells. This module gives the cells to tasks, moves the
+other keys out of their way, and decides how each input's rows are dealt among them.
+"""
 
 from __future__ import annotations
 
 import heapq
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from math import ceil
+from typing import Any, NamedTuple, Protocol
 
-from sparkjoins.kernels.rules import LEFT, RIGHT, JoinRule
-from sparkjoins.planning.statistics import KeyLoad, Statistics
+from sparkjoins.kernels.keys.hashing import mixed
+from sparkjoins.kernels.routing.placement import WEAK_BITS, HashPlacement
+from sparkjoins.kernels.routing.router import Address, Fan, Slicer
+from sparkjoins.planning.statistics import KeyLoad, Profile
 
 # Shares of an average task's load: what makes a key hot, and what one of its cells should carry.
 _HOT_SHARE = 0.25
 _CELL_SHARE = 0.15
 _LEAST_HOT_ROWS = 2
+# A digest for each of many rows costs more than a somewhat fuller task.
+_MANY_ROWS = 100_000
+_FULLEST_CELL = {False: 1.05, True: 1.3}
 
 
-class Balancer:
-    """Finds the hot keys among the common ones, and hands out tasks, emptiest first."""
+class Spot(NamedTuple):
+    """Where some of a hot key's rows go. Each role in each cell is a lane of its own."""
 
-    def __init__(
-        self, common: Sequence[KeyLoad], load: Callable[[KeyLoad], float], total: float, tasks: int
-    ):
-        self._tasks = tasks
-        common_load = sum(map(load, common))
-        self.mean = max(total, common_load) / tasks
-        self.unsalted = [max(0.0, total - common_load) / tasks] * tasks
-        self.loads = list(self.unsalted)
-        self.hot: list[KeyLoad] = []
-        for key in sorted(common, key=load, reverse=True):
-            self.unsalted[key.key_hash % tasks] += load(key)
-            is_hot = load(key) > _HOT_SHARE * self.mean and max(key.rows) >= _LEAST_HOT_ROWS
-            if is_hot and tasks > 1:
-                self.hot.append(key)
-            else:
-                self.loads[key.key_hash % tasks] += load(key)
-
-    def cells_for(self, load: float) -> int:
-        return min(self._tasks, ceil(load / (_CELL_SHARE * self.mean)))
-
-    def take(self, count: int, load: float) -> list[int]:
-        """`count` different tasks, each of which now carries `load` more."""
-        chosen = heapq.nsmallest(count, range(self._tasks), key=self.loads.__getitem__)
-        for task in chosen:
-            self.loads[task] += load
-        return chosen
+    cell: int
+    role: Any
+    side: int
 
 
 @dataclass(frozen=True)
-class Grid:
-    """A hot key's cells. Left rows are dealt among its rows, right rows among its columns."""
+class Deal:
+    """One input's rows of a hot key: each takes one choice, and is copied to all of its spots."""
 
+    choices: Sequence[Sequence[Spot]]
+    witnesses: Sequence[Spot] = ()
+    slicer: Slicer | None = None
+    by_value: bool = False
+
+
+@dataclass(frozen=True)
+class Cut:
     key: KeyLoad
     shape: tuple[int, ...]
-    tasks: Sequence[int]  # row by row; all different, or two copies of a row would meet
+    loads: Sequence[float]  # of each cell
+    deals: Sequence[Deal]  # of each input
+
+
+class Geometry(Protocol):
+    def load(self, key: KeyLoad) -> float: ...
+
+    def cut(self, key: KeyLoad, cells: int, mean: float) -> Cut:
+        """The key in about so many cells, where an average task carries `mean`."""
 
 
 @dataclass(frozen=True)
-class Salting:
-    grids: Sequence[Grid] = ()
+class Demand:
+    """The work that an operator expects."""
+
+    rows_out: float = 0.0
+    total: float = 0.0
+    keys: Sequence[KeyLoad] = ()
+    geometry: Geometry | None = None
+    is_named: bool = False  # whether the user says that the keys are hot
+
+
+@dataclass(frozen=True)
+class Spread:
+    cuts: Sequence[Cut] = ()
+    fans: Mapping[int, list[Fan]] = field(default_factory=dict)  # by input
+    roles: Mapping[int, Any] = field(default_factory=dict)  # by lane
+    homes: Sequence[int] = ()  # each slot's task
     before: Sequence[float] = ()  # predicted load per task
     after: Sequence[float] = ()
 
@@ -68,48 +86,122 @@ def imbalance(loads: Sequence[float]) -> float:
     return max(loads) * len(loads) / sum(loads) if sum(loads) else 1.0
 
 
-def plan_salting(stats: Statistics, rule: JoinRule, tasks: int) -> Salting:
-    # Unmatchable rows go to one task if the result is to keep its partitioner, else everywhere.
-    lone = sum(side.unmatchable for at, side in enumerate(stats.sides) if rule.preserves(at))
-    total = stats.rows + ((stats.pairs or 0.0) if rule.pairs else 0.0)
-    balancer = Balancer(stats.common, lambda key: _cell_load(key, (1, 1), rule), total, tasks)
-    grids = []
-    for key in balancer.hot:
-        shape = _best_shape(key, balancer.cells_for(_cell_load(key, (1, 1), rule)), rule)
-        cells = balancer.take(shape[0] * shape[1], _cell_load(key, shape, rule))
-        grids.append(Grid(key, shape, cells))
-    before = balancer.unsalted
-    if rule.match_nulls:
-        before = [load + lone * ((task == 0) - 1 / tasks) for task, load in enumerate(before)]
-    return Salting(grids, before, balancer.loads)
+def plain_loads(demand: Demand, placement: HashPlacement, lone: float) -> list[float]:
+    """Each task's load with no salts. The `lone` rows, which match nothing, go to the first."""
+    slots = _slot_loads(demand, demand.keys, replace(placement, lanes=1), lone)
+    return [slots[0] + lone, *slots[1:]]
 
 
-def salt_given_keys(keys: Sequence[KeyLoad], rule: JoinRule, tasks: int) -> Salting:
-    """Grids over all the tasks, for keys that the user named."""
-    balancer = Balancer((), lambda key: 0.0, 0.0, tasks)
-    shapes = [_best_shape(key, tasks, rule) for key in keys]
-    return Salting(
-        [Grid(key, (r, c), balancer.take(r * c, 1 / (r * c))) for key, (r, c) in zip(keys, shapes)]
-    )
+def _slot_loads(
+    demand: Demand, cold: Iterable[KeyLoad], placement: HashPlacement, lone: float
+) -> list[float]:
+    assert demand.geometry is not None
+    count, load = placement.tasks * placement.lanes, demand.geometry.load
+    slots = [max(0.0, demand.total - lone - sum(map(load, demand.keys))) / count] * count
+    for key in cold:
+        key_hash = mixed([key.key_hash])[0] >> WEAK_BITS if placement.mixing else key.key_hash
+        slots[key_hash % count] += load(key)
+    return slots
 
 
-def _cell_load(key: KeyLoad, shape: tuple[int, int], rule: JoinRule) -> float:
-    counts = [0.0 if rule.needs_only_keys(side) else key.rows[side] for side in (LEFT, RIGHT)]
-    work = key.pairs if rule.pairs or rule.where else 0.0
-    load = counts[LEFT] / shape[LEFT] + counts[RIGHT] / shape[RIGHT] + work / (shape[0] * shape[1])
-    for side in (LEFT, RIGHT):
-        if rule.judges(side) and shape[1 - side] > 1:  # its rows go to a verdict cell as well
-            load += (work if rule.where else counts[side]) / shape[side]
-    return load
+def plan_spread(
+    demand: Demand, inputs: Sequence[Profile], placement: HashPlacement, lone: float
+) -> Spread:
+    assert demand.geometry is not None
+    geometry, tasks = demand.geometry, placement.tasks
+    if demand.is_named:
+        cuts = [_named_cut(geometry.cut(key, tasks, 1.0), inputs) for key in demand.keys]
+        places, _ = _balanced([load / sum(cut.loads) for cut in cuts for load in cut.loads], tasks)
+        return _addressed(cuts, places, len(inputs), placement)
+    before = plain_loads(demand, placement, lone)
+    mean = sum(before) / tasks
+    hot, cold = list[KeyLoad](), list[KeyLoad]()
+    for key in sorted(demand.keys, key=geometry.load, reverse=True):
+        is_hot = geometry.load(key) > _HOT_SHARE * mean and max(key.rows) >= _LEAST_HOT_ROWS
+        (hot if is_hot and tasks > 1 else cold).append(key)
+    cuts = [_cut(geometry, key, inputs, tasks, mean) for key in hot]
+    cells = [load for cut in cuts for load in cut.loads]
+    places, after = _balanced([*cells, *_slot_loads(demand, cold, placement, lone)], tasks)
+    spread = _addressed(cuts, places, len(inputs), placement)
+    after = [load + lone / tasks for load in after]
+    return replace(spread, homes=places[len(cells) :], before=before, after=after)
 
 
-def _best_shape(key: KeyLoad, cells: int, rule: JoinRule) -> tuple[int, int]:
-    # Repeats of a key that must be unique have to meet, so that side is never dealt out.
-    most_rows, most_columns = (
-        1 if rule.unique[side] else max(1, min(cells, int(key.rows[side])))
-        for side in (LEFT, RIGHT)
-    )
-    if not rule.pairs:
-        most_columns = 1
-    shapes = [(rows, min(most_columns, cells // rows)) for rows in range(1, most_rows + 1)]
-    return min([*shapes, (most_rows, 1)], key=lambda shape: _cell_load(key, shape, rule))
+def _cut(
+    geometry: Geometry, key: KeyLoad, inputs: Sequence[Profile], tasks: int, mean: float
+) -> Cut:
+    """Dealt by partition, which is safe whatever the values, if that spreads the key well."""
+    cells = min(tasks, ceil(geometry.load(key) / (_CELL_SHARE * mean)))
+    ideal = geometry.cut(key, cells, mean)
+    partitions = inputs[key.rows.index(max(key.rows))].partitions
+    allowed = _FULLEST_CELL[sum(key.rows) >= _MANY_ROWS] * max(mean, *ideal.loads)
+    for cut in (ideal, geometry.cut(key, min(cells, partitions), mean)):
+        loads, crowding = list(cut.loads), 1.0
+        for deal, profile, rows, peak in zip(cut.deals, inputs, key.rows, key.peaks):
+            if len(deal.choices) > 1 and deal.slicer is None:
+                crowding *= max(1.0, peak * profile.partitions / max(rows, 1.0))
+                for number, spots in enumerate(deal.choices):
+                    turns = len(range(number, profile.partitions, len(deal.choices)))
+                    for cell in {spot.cell for spot in spots}:
+                        loads[cell] *= turns * len(deal.choices) / profile.partitions
+        is_foreseeable = (crowding - 1) * max(loads) <= _HOT_SHARE * mean
+        if is_foreseeable and max(loads) <= allowed and all(loads):
+            return replace(cut, loads=loads)
+    return _by_value(ideal, [True] * len(inputs))
+
+
+def _named_cut(cut: Cut, inputs: Sequence[Profile]) -> Cut:
+    """With no sample, only many more partitions than cells are taken to spread a key."""
+    crowded = [
+        profile.partitioner is not None or profile.partitions < 2 * len(deal.choices)
+        for deal, profile in zip(cut.deals, inputs)
+    ]
+    return _by_value(cut, crowded)
+
+
+def _by_value(cut: Cut, flags: Sequence[bool]) -> Cut:
+    deals = [
+        replace(deal, by_value=flag and len(deal.choices) > 1 and deal.slicer is None)
+        for deal, flag in zip(cut.deals, flags)
+    ]
+    return replace(cut, deals=deals)
+
+
+def _balanced(loads: Sequence[float], tasks: int) -> tuple[list[int], list[float]]:
+    """A task for each load, heaviest first to the emptiest; and what each task then carries."""
+    places, carried = [0] * len(loads), [0.0] * tasks
+    emptiest = [(0.0, 0, task) for task in range(tasks)]
+    for at in sorted(range(len(loads)), key=loads.__getitem__, reverse=True):
+        _, count, task = emptiest[0]
+        places[at] = task
+        carried[task] += loads[at]
+        heapq.heapreplace(emptiest, (carried[task], count + 1, task))
+    return places, carried
+
+
+def _addressed(
+    cuts: Sequence[Cut], places: Sequence[int], inputs: int, placement: HashPlacement
+) -> Spread:
+    lanes: dict[tuple[type, Any, int], int] = {}
+    fans: dict[int, list[Fan]] = {at: [] for at in range(inputs)}
+    tasks_of_cells = iter(places)
+    for cut in cuts:
+        # Two cells of a key that share a task must not share a lane, or copies of a row would meet.
+        cells: list[tuple[int, int]] = []
+        taken: Counter[int] = Counter()
+        for _, task in zip(cut.loads, tasks_of_cells):
+            cells.append((task, taken[task]))
+            taken[task] += 1
+
+        def addresses(spots: Sequence[Spot], cells: Any = cells) -> list[Address]:
+            found = []
+            for cell, role, side in spots:
+                task, nth = cells[cell]
+                fresh = placement.tasks * placement.lanes + len(lanes)
+                found.append(Address(task, lanes.setdefault((type(role), role, nth), fresh), side))
+            return found
+
+        for at, deal in enumerate(cut.deals):
+            choices, witnesses = list(map(addresses, deal.choices)), addresses(deal.witnesses)
+            fans[at].append(Fan(cut.key.key, choices, witnesses, deal.by_value, deal.slicer))
+    return Spread(cuts, fans, {lane: role for (_, role, _), lane in lanes.items()})

@@ -1,135 +1,176 @@
-"""A plan: a decision with the figures behind it, and after the join, what it moved."""
+"""A plan: the chosen tree with the figures behind it, and after the join, what it moved."""
 
 from __future__ import annotations
 
 import logging
 import time
 import weakref
+from collections.abc import Mapping, Sequence
 from copy import copy
-from dataclasses import dataclass
-from typing import Any, Callable
+from dataclasses import dataclass, field, replace
+from typing import Any, Callable, Generic, TypeVar
 
 from pyspark import RDD
 
-from sparkjoins.errors import ArgumentError, show
-from sparkjoins.kernels.rules import SIDE_NAMES
-from sparkjoins.planning import render
-from sparkjoins.planning.chooser import Decision
-from sparkjoins.planning.statistics import Statistics
-from sparkjoins.runtime.ledger import Ledger
-from sparkjoins.runtime.metrics import Metrics
+from sparkjoins.errors import ArgumentError, BroadcastTooLargeError, show
+from sparkjoins.execution.context import Execution
+from sparkjoins.execution.metrics import Metrics
+from sparkjoins.execution.partitioners import mixed_hash
+from sparkjoins.kernels.joins.rules import JOIN_TYPES
+from sparkjoins.planning import costs, render
+from sparkjoins.planning.hotkeys import Spread
+from sparkjoins.planning.nodes import Broadcast, InPlace, Join, Scan, tree_as_dict
+from sparkjoins.planning.statistics import Basis, Overlap
+
+Row = TypeVar("Row")
 
 logger = logging.getLogger("sparkjoins")
 
-_plans: weakref.WeakKeyDictionary[RDD[Any], Plan] = weakref.WeakKeyDictionary()
+_plans: weakref.WeakKeyDictionary[RDD[Any], Plan[Any]] = weakref.WeakKeyDictionary()
 
 
-@dataclass
-class Draft:
-    """What the planner hands to a strategy. Running it may revise the decision."""
+@dataclass(frozen=True)
+class Choice:
+    """One way to carry out a call."""
 
-    how: str
-    statistics: Statistics
-    decision: Decision
-    ledger: Ledger
-    warnings: tuple[str, ...] = ()
-    table_bytes: int = 0  # what broadcast tables take in each worker
+    strategy: str
+    reason: str
+    tree: Join
+    drawback: str = ""  # what to say of it if another wins
+    filtered: Sequence[str] = ()
+    rejected: Mapping[str, str] = field(default_factory=dict)
+    fallback: Choice | None = None  # for when a broadcast proves too large
+
+    def seconds(self, cores: int) -> float:
+        return costs.seconds(self.tree.total_work(cores))
+
+    def followed_by(self, more: Callable[[Join], Join]) -> Choice:
+        fallback = self.fallback and self.fallback.followed_by(more)
+        return replace(self, tree=more(self.tree), fallback=fallback)
+
+    def or_else(self, other: Choice) -> Choice:
+        reason = (
+            "The estimate was wrong: an input proved too large to broadcast, so the join fell back "
+            f"to {other.strategy}."
+        )
+        rejected = {"broadcast": "the input proved larger than the limit"}
+        return replace(self, fallback=replace(other, reason=reason, rejected=rejected))
 
 
-class Plan:
+class Plan(Generic[Row]):
     """How a join is done and why. Print it, or leave it at the end of a notebook's cell."""
 
-    def __init__(self, draft: Draft, carry_out: Callable[[Draft], RDD[Any]]):
-        self._draft = draft
-        self._carry_out = carry_out
-        seconds = time.perf_counter() - draft.ledger.opened
-        self._planning = {"jobs": draft.ledger.jobs, "seconds": round(seconds, 3)}
+    def __init__(
+        self,
+        how: str,
+        choice: Choice,
+        execution: Execution,
+        overlap: Overlap = Overlap(),
+        warnings: Sequence[str] = (),
+    ):
+        self._how, self._overlap, self._warnings = how, overlap, warnings
+        self._planned = self._choice = choice
+        self._execution = execution
+        seconds = time.perf_counter() - execution.opened
+        self._planning = {"jobs": execution.jobs, "seconds": round(seconds, 3)}
         self._has_run = False
 
     @property
     def strategy(self) -> str:
         """One of broadcast, shuffle, merge, bloom and skew."""
-        return self._draft.decision.strategy
+        return self._choice.strategy
 
     @property
     def reason(self) -> str:
-        return self._draft.decision.reason
+        return self._choice.reason
 
     @property
     def hot_keys(self) -> list[Any]:
         """The keys that are salted, hottest first."""
-        salting = self._draft.decision.salting
-        return [grid.key.key for grid in salting.grids] if salting else []
+        return [cut.key.key for cut in self._spread().cuts]
 
     @property
     def metrics(self) -> Metrics:
-        return self._draft.ledger.metrics
+        return self._execution.metrics
 
-    def run(self) -> RDD[Any]:
+    def run(self) -> RDD[Row]:
         """Carry out the plan. A second run gets a plan and metrics of its own."""
         plan = self
         if self._has_run:
             plan = copy(self)
-            plan._draft = copy(self._draft)
-            plan._draft.ledger = Ledger(self._draft.ledger.sc)
+            plan._execution, plan._choice = Execution(self._execution.sc), self._planned
         self._has_run = True
-        result = self._carry_out(plan._draft)
-        logger.info("%s join by %s: %s", plan._draft.how, plan.strategy, plan.reason)
+        with plan._execution:
+            result = plan._first_that_fits()
+        plan._execution.results.clear()
+        call = f"{plan._how} join" if plan._how in JOIN_TYPES else plan._how
+        logger.info("%s by %s: %s", call, plan.strategy, plan.reason)
         _plans[result] = plan
         return result
 
+    def _first_that_fits(self) -> RDD[Row]:
+        refusals = []
+        while True:
+            try:
+                return self._choice.tree.run(self._execution)
+            except BroadcastTooLargeError as refusal:
+                refusals.append(refusal)
+            if self._choice.fallback is None:
+                raise refusals[0]
+            self._choice = self._choice.fallback
+
+    def _joins(self) -> list[Join]:
+        return [it for it in self._choice.tree.walk() if isinstance(it, Join) and it.is_counted]
+
+    def _spread(self) -> Spread:
+        return next((join.spread for join in self._joins() if join.spread), Spread())
+
     def to_dict(self) -> dict[str, Any]:
         """Everything in the plan, ready for JSON. Keys are given as shortened reprs."""
-        draft = self._draft
-        decision, stats = draft.decision, draft.statistics
-        salting = decision.salting
-        count = len(stats.sides)
-        names = SIDE_NAMES if count == 2 else [f"input {side + 1}" for side in range(count)]
+        choice, spread, joins = self._choice, self._spread(), self._joins()
+        scans = {it.name: it for it in choice.tree.walk() if isinstance(it, Scan)}
+        partitioner, pairs = joins[0].profile.partitioner, self._overlap.pairs
+        loads = {"before": spread.before, "after": spread.after}
         return {
-            "strategy": decision.strategy,
-            "reason": decision.reason,
-            "how": draft.how,
-            "num_partitions": decision.num_partitions,
-            "broadcast": [names[side] for side in decision.broadcast],
-            "in_place": [names[side] for side in decision.in_place],
-            "filtered": [names[side] for side in decision.filtered],
-            "mixed_hash": decision.mixing,
-            "inputs": {name: self._side(side) for side, name in enumerate(names)},
-            "estimated_pairs": None if stats.pairs is None else round(stats.pairs),
+            "strategy": choice.strategy,
+            "reason": choice.reason,
+            "how": self._how,
+            "num_partitions": choice.tree.profile.partitions,
+            "broadcast": [label for join in joins for label in join.labels(Broadcast)],
+            "in_place": joins[0].labels(InPlace),
+            "filtered": list(choice.filtered),
+            "mixed_hash": partitioner is not None and partitioner.partitionFunc is mixed_hash,
+            "inputs": {name: self._input(scans[name]) for name in sorted(scans, key=_input_order)},
+            "estimated_pairs": None if pairs is None else round(pairs),
             "hot_keys": [
                 {
-                    "key": show(grid.key.key, 60),
-                    "rows": [round(rows) for rows in grid.key.rows] if salting.before else None,
-                    "grid": list(grid.shape),
+                    "key": show(cut.key.key, 60),
+                    "rows": [round(it) or None for it in cut.key.rows] if spread.before else None,
+                    "grid": list(cut.shape),
                 }
-                for grid in salting.grids
-            ]
-            if salting
-            else [],
-            "load_per_task": {
-                "before": [round(load) for load in salting.before],
-                "after": [round(load) for load in salting.after],
-            }
-            if salting and salting.before
-            else None,
-            "rejected": dict(decision.rejected),
-            "warnings": list(draft.warnings),
+                for cut in spread.cuts
+            ],
+            "load_per_task": {when: list(map(round, it)) for when, it in loads.items() if it}
+            or None,
+            "tree": tree_as_dict(choice.tree),
+            "rejected": dict(choice.rejected),
+            "warnings": list(self._warnings),
             "planning": dict(self._planning),
             "metrics": self.metrics.to_dict() if self._has_run else None,
         }
 
-    def _side(self, side: int) -> dict[str, Any]:
-        draft = self._draft
-        own, counted = draft.statistics.sides[side], draft.ledger.exact.get(side)
+    def _input(self, scan: Scan) -> dict[str, Any]:
+        own, counted = scan.profile, self._execution.counted.get(scan.name)
         rows, size = counted or (own.rows, own.size)
-        matching = draft.statistics.matching.get(side)
+        is_known = own.is_measured or counted is not None
+        matching = dict(zip(("left", "right"), self._overlap.matching)).get(scan.name)
         return {
             "partitions": own.partitions,
             "layout": own.layout,
-            "rows": None if rows is None else round(rows),
-            "exact": own.exact or counted is not None,
-            "bytes": None if rows is None else round(size),
-            "distinct_keys": round(own.distinct) if own.keys else None,
+            "rows": round(rows) if is_known else None,
+            "exact": own.basis is Basis.EXACT or counted is not None,
+            "bytes": round(size) if is_known else None,
+            "distinct_keys": round(min(own.distinct, rows)) if own.keys else None,
             "matching": None if matching is None else round(matching, 3),
         }
 
@@ -140,12 +181,11 @@ class Plan:
         return render.as_html(self.to_dict())
 
 
-def draft_behind(result: RDD[Any]) -> Draft | None:
-    plan = _plans.get(result)
-    return plan._draft if plan else None
+def _input_order(name: str) -> tuple[bool, int, str]:
+    return name != "fact", len(name) if name.startswith("input") else 0, name
 
 
-def explain(result: RDD[Any]) -> Plan:
+def explain(result: RDD[Row]) -> Plan[Row]:
     """The plan behind a join's result. Its metrics fill in as actions run."""
     plan = _plans.get(result) if isinstance(result, RDD) else None
     if plan is None:
@@ -156,6 +196,5 @@ def explain(result: RDD[Any]) -> Plan:
     return plan
 
 
-def release(result: RDD[Any]) -> None:
-    """Free a result's broadcasts and staged blocks on the executors. It stays recomputable."""
-    explain(result)._draft.ledger.release()
+def release_result(result: RDD[Any]) -> None:
+    explain(result)._execution.release()

@@ -1,4 +1,4 @@
-"""A plan's dictionary as text and as HTML."""
+"""Plans and reports as text and as HTML."""
 
 from __future__ import annotations
 
@@ -20,10 +20,11 @@ def _sections(plan: Mapping[str, Any]) -> list[tuple[str, list[str]]]:
     """Each heading with its lines, as plain text."""
     cost = plan["planning"]
     sections = [
+        ("warning", plan["warnings"]),
         *[(name, [_describe_input(side)]) for name, side in plan["inputs"].items()],
         ("routing", [_describe_routing(plan)]),
         ("hot keys", _describe_hot_keys(plan["hot_keys"])),
-        ("warning", plan["warnings"]),
+        ("steps", _describe_tree(plan["tree"])),
         *[(f"not {name}", [why]) for name, why in plan["rejected"].items()],
         ("planning", [f"{cost['jobs']} job{'s' * (cost['jobs'] != 1)}, {cost['seconds']:.2f} s"]),
         ("so far", [_describe_metrics(plan["metrics"])] if plan["metrics"] else []),
@@ -39,9 +40,27 @@ def _describe_input(side: Mapping[str, Any]) -> str:
     if side["distinct_keys"] is not None:
         facts += [f"~{side['distinct_keys']:,} keys"]
     if side["matching"] is not None:
-        facts += [f"~{side['matching']:.0%} match"]
+        facts += [f"{as_share(side['matching'])} match"]
     layout = f"{side['layout']} " if side["layout"] else ""
     return ", ".join([*facts, f"{side['partitions']} {layout}partitions"])
+
+
+def as_share(share: float) -> str:
+    """
+    >>> as_share(0.001), as_share(0.25)
+    ('under 1%', '~25%')
+    """
+    return "under 1%" if share < 0.01 else f"~{share:.0%}"
+
+
+def _describe_tree(root: Mapping[str, Any], depth: int = 0) -> list[str]:
+    """A run of steps with one input each shares a line, in the order that rows take them."""
+    steps = [root["step"]]
+    while depth and len(root["inputs"]) == 1:
+        (root,) = root["inputs"]
+        steps.insert(0, root["step"])
+    below = [line for child in root["inputs"] for line in _describe_tree(child, depth + 1)]
+    return ["  " * depth + " > ".join(steps), *below]
 
 
 def _describe_routing(plan: Mapping[str, Any]) -> str:
@@ -55,15 +74,15 @@ def _describe_routing(plan: Mapping[str, Any]) -> str:
         if plan[key]
     ]
     steps += ["hot keys salted"] * bool(plan["hot_keys"]) + ["mixed hash"] * plan["mixed_hash"]
-    if plan["estimated_pairs"] is not None:
-        steps += [f"~{plan['estimated_pairs']:,} pairs"]
+    if (pairs := plan["estimated_pairs"]) is not None:
+        steps += [f"~{pairs:,} pairs" if pairs else "no match in the sample"]
     return ", ".join([*steps, f"{plan['num_partitions']} partitions out"])
 
 
 def _describe_hot_keys(hot_keys: Sequence[Mapping[str, Any]]) -> list[str]:
     lines = []
     for hot in hot_keys[:_SHOWN_HOT_KEYS]:
-        rows = " x ".join(f"~{count:,}" for count in hot["rows"] or ())
+        rows = " x ".join(f"~{count:,}" if count else "few" for count in hot["rows"] or ())
         grid = " x ".join(map(str, hot["grid"]))
         lines.append(f"{hot['key']}: {rows and rows + ' rows '}on {grid} cells")
     more = len(hot_keys) - len(lines)
@@ -79,28 +98,40 @@ def _describe_metrics(metrics: Mapping[str, int]) -> str:
 
 
 def as_text(plan: Mapping[str, Any]) -> str:
-    lines = [f"{plan['strategy']} ({plan['how']}): {plan['reason']}"]
-    for heading, (first, *rest) in _sections(plan):
-        lines += [f"  {heading:<14}{first}", *(" " * 16 + line for line in rest)]
-    return "\n".join(lines)
+    return text_card(f"{plan['strategy']} ({plan['how']}): {plan['reason']}", _sections(plan))
 
 
 def as_html(plan: Mapping[str, Any]) -> str:
-    cell = "text-align:left;vertical-align:top;padding:2px 14px 2px 0;border:0"
-    rows = "".join(
-        f'<tr style="background:none"><th style="{cell};white-space:nowrap;opacity:.7">'
-        f'{escape(heading)}</th><td style="{cell}">{"<br>".join(map(escape, lines))}</td></tr>'
-        for heading, lines in _sections(plan)
-    )
     loads = plan["load_per_task"] or {}
     tallest = max([1, *(load for series in loads.values() for load in series)])
     charts = "".join(_chart(label, series, tallest) for label, series in loads.items())
+    return html_card(f"{plan['strategy']} ({plan['how']})", plan["reason"], _sections(plan), charts)
+
+
+def text_card(title: str, sections: Sequence[tuple[str, list[str]]]) -> str:
+    lines = [title]
+    for heading, (first, *rest) in sections:
+        lines += [f"  {heading:<13} {first}", *(" " * 16 + line for line in rest)]
+    return "\n".join(lines)
+
+
+def html_card(
+    title: str, summary: str, sections: Sequence[tuple[str, list[str]]], charts: str = ""
+) -> str:
+    """All but `charts` is plain text."""
+    cell = "text-align:left;vertical-align:top;padding:2px 14px 2px 0;border:0"
+    rows = "".join(
+        f'<tr style="background:none"><th style="{cell};white-space:nowrap;opacity:.7">'
+        f'{escape(heading)}</th><td style="{cell};white-space:pre-wrap">'
+        f"{'<br>'.join(map(escape, lines))}</td></tr>"
+        for heading, lines in sections
+    )
     # The two classes keep Jupyter from typesetting a key that holds dollar signs.
     return (
         '<div class="tex2jax_ignore mathjax_ignore" style="font:13px/1.45 sans-serif;'
         'max-width:46em;padding:10px 14px;border:1px solid #8886;border-radius:6px">'
-        f'<b style="font-size:15px">{escape(plan["strategy"])}</b> ({escape(plan["how"])})'
-        f'<div style="margin:2px 0 8px">{escape(plan["reason"])}</div>'
+        f'<b style="font-size:15px">{escape(title)}</b>'
+        f'<div style="margin:2px 0 8px">{escape(summary)}</div>'
         f'<table style="font:inherit;color:inherit;border:0;margin:0;table-layout:auto">{rows}'
         f'</table><div style="display:flex;flex-wrap:wrap;gap:0 24px">{charts}</div></div>'
     )

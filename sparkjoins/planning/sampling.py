@@ -1,78 +1,89 @@
 """One job that samples every input.
 
 A cached input is read whole, as bytes, and only some of its frames are unpickled. An input that
-has to be computed is read in a few partitions spread across it, and each to its end: stopping
-early would cost Spark the worker. So is a cached input that the caller needs only a glance at.
+has to be computed is read in a few partitions spread across it. So is a cached input that the
+caller needs only a glance at.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import partial
-from itertools import chain, compress, count, cycle, repeat
-from operator import itemgetter
-from typing import Any
 
-from sparkjoins.kernels.sketch import Summary, summarize
-from sparkjoins.planning.statistics import Side, estimate_side
-from sparkjoins.runtime.layouts import is_hashed
-from sparkjoins.runtime.ledger import Ledger
-from sparkjoins.runtime.ranges import ranges_of
-from sparkjoins.runtime.source import Batches, Read, Source
-from sparkjoins.runtime.task import Task
+from sparkjoins.execution.context import Execution
+from sparkjoins.execution.reading import Reading
+from sparkjoins.execution.sharing import most_result_bytes
+from sparkjoins.execution.source import Source
+from sparkjoins.execution.task import Task
+from sparkjoins.kernels.keys.quantiles import Pick, Reservoir, Weighted
+from sparkjoins.kernels.keys.sketch import Sketch, Summary
+from sparkjoins.kernels.rows.batch import Batch, Batches
+from sparkjoins.kernels.rows.columns import consume
+from sparkjoins.kernels.rows.records import Reader
+from sparkjoins.planning.nodes import Scan
+from sparkjoins.planning.statistics import estimate
+from sparkjoins.spark import graph, internals
 
 _ONE_PARTITION_IN = 8
 _MOST_PARTITIONS = 16
 _STORED_BYTES_TO_READ = 1 << 20
 _WIDEST_STRIDE = 31
-_RECORDS_IN_FULL = 20_000
-_RUN = 101
-# What all the tasks together may send to the driver.
-_ENTRIES = 200_000
-_KEY_BYTES = 8 << 20
+# What all the tasks together may send to the driver, and what an entry takes there.
+_MOST_BYTES = 16 << 20
+_ENTRY_BYTES = 80
+_PICKS_PER_CUT = 400
 
 
-def known_without_a_job(source: Source) -> Side:
-    layout = None
-    if source.partitioner is not None:
-        layout = (
-            "hash" if is_hashed(source) else "range" if ranges_of(source.partitioner) else "custom"
+@dataclass(frozen=True)
+class Question:
+    """What to find out about an input."""
+
+    scan: Scan
+    every_partition: bool = False
+    is_glance: bool = False
+    views: Sequence[Reader] = ()  # other keys of its values
+    pick: Pick | None = None  # items to sample, for so many cuts
+    cuts: int = 0
+
+
+def sample(questions: Sequence[Question], match_nulls: bool, execution: Execution) -> list[Scan]:
+    """The scans, with estimates in their profiles."""
+    if not questions:
+        return []
+    cores = execution.sc.defaultParallelism
+    picks = [_partitions_for(question, cores) for question in questions]
+    room = min(_MOST_BYTES, most_result_bytes(execution.sc) // 2)
+    parts, counts = [], []
+    for question, picked in zip(questions, picks):
+        source, share = question.scan.source, room // sum(map(len, picks))
+        wanted = min(3 * _PICKS_PER_CUT * question.cuts // len(picked), share // _ENTRY_BYTES // 4)
+        noting = partial(_note, question.views, question.pick, wanted + 8, match_nulls, share)
+        source = _thinned(source, question.every_partition).through(noting)
+        is_whole = len(picked) == source.partitions
+        if is_whole:
+            source = source.grouped(max(1, cores // len(questions)))
+        reports = source.reports(partial(_report, share))
+        parts.append(reports if is_whole else graph.picked(reports, picked))
+        counts.append(source.partitions if is_whole else len(picked))
+    results = iter(execution.collect("sample the inputs", graph.concatenated(parts)))
+    scans = []
+    for question, picked, count in zip(questions, picks, counts):
+        known = question.scan.profile
+        summaries, items = zip(*[next(results) for _ in range(count)])
+        own, *views = (
+            estimate(known, it, known.partitions / len(picked)) for it in zip(*summaries)
         )
-    return Side(source.partitions, layout, source.stored_bytes)
+        profile = replace(own, views=tuple(views), picks=[it for some in items for it in some])
+        scans.append(replace(question.scan, profile=profile))
+    return scans
 
 
-def sample(
-    sources: Sequence[Source],
-    match_nulls: bool,
-    ledger: Ledger,
-    every_partition: bool = False,
-    glance_at: int | None = None,
-) -> list[Side]:
-    cores = ledger.sc.defaultParallelism
-    grouped: list[Source] = []
-    picks: list[Sequence[int]] = []
-    for side, source in enumerate(sources):
-        if every_partition or (source.stored_bytes is not None and side != glance_at):
-            grouped.append(source.in_fewer_tasks(max(1, cores // len(sources))))
-            picks.append(range(grouped[-1].partitions))
-        else:
-            grouped.append(source)
-            picks.append(spread(source.partitions, cores))
-    tasks = sum(map(len, picks))
-    work = partial(_summarize, match_nulls, min(2048, _ENTRIES // tasks + 64), _KEY_BYTES // tasks)
-    partitions, start = [], 0
-    for source, picked in zip(grouped, picks):
-        partitions += [start + index for index in picked]
-        start += source.partitions
-    summaries = ledger.sc.union([_thinned(source).map(work) for source in grouped])
-    results = iter(ledger.collect("sample the inputs", summaries, partitions))
-    sides = []
-    for original, source, picked in zip(sources, grouped, picks):
-        own = [next(results) for _ in picked]
-        scaled = [(summary, scale * source.partitions / len(picked)) for summary, scale in own]
-        sides.append(estimate_side(known_without_a_job(original), scaled))
-    return sides
+def _partitions_for(question: Question, cores: int) -> Sequence[int]:
+    source = question.scan.source
+    if question.every_partition or (source.stored_bytes is not None and not question.is_glance):
+        return range(source.partitions)
+    return spread(source.partitions, cores)
 
 
 def spread(partitions: int, cores: int) -> Sequence[int]:
@@ -84,44 +95,46 @@ def spread(partitions: int, cores: int) -> Sequence[int]:
     return [(2 * number + 1) * partitions // (2 * picks) for number in range(picks)]
 
 
-def _thinned(source: Source) -> Source:
-    if not source.framed:
-        return replace(source, read=partial(_read_some_records, source.read))
+def _thinned(source: Source, to_the_end: bool) -> Source:
+    reading = source.read
+    if not isinstance(reading, Reading):
+        return source
+    if internals.is_text(source.rdd) and not to_the_end:
+        return replace(source, read=reading.first_lines)
+    if reading.loads is None or reading.compute is not None:
+        return replace(source, read=reading.some_records)
     stride = min(_WIDEST_STRIDE, (source.stored_bytes or 0) // _STORED_BYTES_TO_READ)
-    return (
-        replace(source, read=partial(_read_some_frames, source.read, stride))
-        if stride > 1
-        else source
-    )
+    return replace(source, read=partial(reading.some_frames, stride)) if stride > 1 else source
 
 
-def _read_some_frames(read: Read, stride: int, task: Task, frames: Iterator[bytes]) -> Batches:
-    """Unpickle one byte in `stride`, in whole frames."""
-    counts = task.counts
+def _note(
+    views: Sequence[Reader],
+    pick: Pick | None,
+    wanted: int,
+    match_nulls: bool,
+    share: int,
+    task: Task,
+    batches: Batches,
+) -> Batches:
+    keep = min(2048, share // (2 * _ENTRY_BYTES * (1 + len(views))) + 16)
+    fresh = [Sketch(match_nulls, keep, task.scratch.table_bytes) for _ in range(1 + len(views))]
+    own, *others = task.notes.setdefault("sketches", fresh)
+    reservoir = pick and Reservoir(pick, wanted, task.partition)
+    for batch in batches:
+        own.add(batch)
+        for view, sketch in zip(views, others):
+            sketch.add(view.batch(batch.values, batch.size))
+        if reservoir:
+            reservoir.add(batch)
+        del batch
+    scale = task.notes.pop("scale", 1.0)
+    for sketch in (own, *others):
+        sketch.end_partition(scale)
+    task.notes.setdefault("picks", []).extend(reservoir.items(scale) if reservoir else ())
+    return iter(list[Batch]())
 
-    def some() -> Iterator[bytes]:
-        for frame in frames:
-            if counts["read"] * stride <= counts["seen"]:
-                counts["read"] += len(frame)
-                yield frame
-            counts["seen"] += len(frame)
 
-    return read(task, some())
-
-
-def _read_some_records(read: Read, task: Task, records: Iterator[Any]) -> Batches:
-    """Count every record, but past the first thousands look at only one run in eight."""
-    seen = count()
-    wanted = chain(repeat(True, _RECORDS_IN_FULL), cycle([False] * 7 * _RUN + [True] * _RUN))
-    for batch in read(task, map(itemgetter(0), compress(zip(records, seen), wanted))):
-        task.counts["read"] += len(batch)
-        yield batch
-    task.counts["seen"] = next(seen)
-
-
-def _summarize(
-    match_nulls: bool, keep: int, key_bytes: int, task: Task, batches: Batches
-) -> Iterator[list[tuple[Summary, float]]]:
-    summary = summarize(batches, match_nulls, keep, key_bytes, task.scratch.table_bytes)
-    read = task.counts["read"]
-    yield [(summary, task.counts["seen"] / read if read else 1.0)]
+def _report(share: int, task: Task, batches: Batches) -> tuple[list[Summary], list[Weighted]]:
+    consume(batches)
+    sketches = task.notes["sketches"]
+    return [sketch.summary(share // 2 // len(sketches)) for sketch in sketches], task.notes["picks"]

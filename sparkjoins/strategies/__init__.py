@@ -1,1 +1,1 @@
-"""One module per strategy. Each carries out a decision, as a routing over the exchange."""
+"""The five ways to join two inputs. Each builds a plan's tree, and `chooser` costs them."""

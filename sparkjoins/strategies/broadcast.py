@@ -7,130 +7,77 @@ which rows matched, for the first task to give their verdicts, and once to join.
 
 from __future__ import annotations
 
-import pickle
-from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
-from typing import Any
 
-from pyspark import RDD
-
-from sparkjoins.kernels.blocks import Block, decode
-from sparkjoins.kernels.hashjoin import require_unique, validate
-from sparkjoins.kernels.keys import is_immutable
-from sparkjoins.kernels.routing import Router, Unmatchable
-from sparkjoins.kernels.rules import JoinRule, Rows
-from sparkjoins.kernels.spill import Run
-from sparkjoins.kernels.table import Table
-from sparkjoins.planning.plan import Draft, draft_behind
-from sparkjoins.planning.request import Request
-from sparkjoins.runtime import internals
-from sparkjoins.runtime.exchange import Move, addressed, dealt, exchange
-from sparkjoins.runtime.layouts import hash_placement
-from sparkjoins.runtime.ledger import Ledger
-from sparkjoins.runtime.sharing import Collected, collect
-from sparkjoins.runtime.source import Batches, Read, Source, run_tasks, until_separator
-from sparkjoins.runtime.staging import stage
-from sparkjoins.runtime.task import Task
-from sparkjoins.strategies.shuffle import slimmed
-
-# Each join in a worker's pipeline adds to the depth of its pickled closure.
-_MOST_JOINS_PER_WORKER = 12
+from sparkjoins.errors import show_bytes
+from sparkjoins.kernels.joins.hashjoin import find_marks, join_and_judge
+from sparkjoins.kernels.joins.rules import LEFT, RIGHT, SIDE_NAMES
+from sparkjoins.kernels.rows.records import Reader
+from sparkjoins.planning.colocation import colocate, gathered_into_first, room_for_tables
+from sparkjoins.planning.nodes import Result, Stage, keys_size
+from sparkjoins.planning.plan import Choice
+from sparkjoins.planning.statistics import Basis, Profile
+from sparkjoins.strategies.pruning import pruned
+from sparkjoins.strategies.request import Request
+from sparkjoins.strategies.uniqueness import checked
 
 
-def run(request: Request, draft: Draft) -> RDD[Any]:
-    rule, ledger, (side,) = request.rule, draft.ledger, draft.decision.broadcast
-    small = collect(slimmed(request.sources[side], side, rule), request.broadcast_limit, ledger)
-    if not rule.needs_only_keys(side):
-        ledger.exact[side] = (small.rows, small.size)
-    large = request.sources[1 - side]
-    if rule.unique[1 - side]:
-        _validate_large(large, 1 - side, rule, ledger)
-    tables = BroadcastTable(small, side, rule, ledger)
-    large = with_room_for(small.size, large, request.broadcast_limit, draft)
-    large = in_partitions(large, draft.decision.num_partitions, ledger)
+def build(request: Request, side: int, is_tentative: bool = False) -> Choice:
+    rule, setting, large = request.rule, request.setting, 1 - side
+    if not request.profiles[side].is_shared:
+        request = pruned(request, large)
+    if rule.unique[large]:
+        feed = request.inputs[large]
+        request = request.with_input(large, checked(feed, feed, rule.match_nulls, setting))
     if rule.judges(side):
-        return _with_verdicts(tables, stage(large, ledger, bool(rule.where)).source, draft)
-    return large.map(partial(_probe, tables), ledger.meter(), large.partitioner)
+        request = request.with_input(large, Stage(request.inputs[large], bool(rule.where)))
+    operator, inputs = request.operator, request.inputs
+    tree = colocate(
+        operator, inputs, setting, None, request.demand, copied=[side], is_tentative=is_tentative
+    )
+    if rule.judges(side):
+        marking = replace(
+            operator, name="find matches", kernel=partial(find_marks, rule, side), is_counted=False
+        )
+        marks = colocate(marking, inputs, replace(setting, num_partitions=None), copied=[side])
+        # Both must index the same collection, or the marks would mean other rows.
+        marks = replace(
+            marks, ports=tuple((tree if at == side else marks).ports[at] for at in (LEFT, RIGHT))
+        )
+        feed = Result(
+            marks, Reader("the marks"), setting.memory_limit, Profile(marks.profile.partitions)
+        )
+        tree = gathered_into_first(tree, feed, partial(join_and_judge, rule, side))
+    reason = f"broadcast_join sends the {SIDE_NAMES[side]} input to every worker."
+    return Choice("broadcast", reason, tree)
 
 
-class BroadcastTable:
-    """A table in every worker. It travels as bytes, so that no task can spoil it for the next."""
-
-    def __init__(self, small: Collected, side: int, rule: JoinRule, ledger: Ledger):
-        self._blocks = small.share(ledger)
-        self._side = side
-        self._rule = rule
-        self._table: Table | None = None  # each task unpickles a BroadcastTable of its own
-
-    def get(self) -> Table:
-        table: Table = self._table or self._blocks.derived(self._build)
-        self._table = table
-        return table.unmarked()
-
-    def _build(self, blocks: Sequence[Block]) -> tuple[Table, bool]:
-        batch = decode(blocks)
-        if self._rule.unique[self._side]:
-            require_unique(batch, self._side, self._rule.match_nulls)
-        return Table(batch, self._side, self._rule), is_immutable(batch.values)
-
-
-def with_room_for(size: int, large: Source, limit: int, draft: Draft) -> Source:
-    """Chained joins share a worker. Give this one its own if their tables would pass the limit."""
-    earlier = [it.table_bytes for it in map(draft_behind, internals.pipeline(large.origin)) if it]
-    draft.table_bytes = size
-    if large.framed or (sum(earlier) + size <= limit and len(earlier) < _MOST_JOINS_PER_WORKER):
-        return large
-    return large.as_frames()
-
-
-def in_partitions(large: Source, tasks: int, ledger: Ledger) -> Source:
-    """The source in exactly `tasks` partitions. Only more of them takes a shuffle."""
-    if tasks < large.partitions:
-        large = large.as_frames().coalesced(tasks)
-    if tasks == large.partitions:
-        return large
-    return dealt(large, tasks, ledger)
-
-
-def _probe(tables: BroadcastTable, task: Task, batches: Batches) -> Iterator[Rows]:
-    return map(tables.get().probe, task.receiving(batches))
-
-
-def _with_verdicts(tables: BroadcastTable, large: Source, draft: Draft) -> RDD[Any]:
-    marks = internals.raw_output(large.map(partial(_send_marks, tables)))
-    zipped = internals.zip_partitions([large.rdd, internals.shuffle([marks], large.partitions)])
-    work = partial(_probe_and_judge, tables, large.read)
-    return run_tasks(zipped, work, large.memory_limit, draft.ledger.meter())
-
-
-def _send_marks(tables: BroadcastTable, task: Task, batches: Batches) -> Iterator[list[bytes]]:
-    table = tables.get()
-    for batch in batches:
-        table.mark(batch)
-    yield addressed(0, pickle.dumps(table.marks))
-
-
-def _probe_and_judge(
-    tables: BroadcastTable, read: Read, task: Task, frames: Iterator[bytes]
-) -> Iterator[Rows]:
-    yield from _probe(tables, task, read(task, until_separator(frames)))
-    if task.index == 0:
-        table = tables.get()
-        for frame in frames:
-            table.marks |= pickle.loads(frame)
-        yield table.verdict_rows()
-
-
-def _validate_large(large: Source, side: int, rule: JoinRule, ledger: Ledger) -> None:
-    """Repeats in different partitions can only be found by shuffling the keys."""
-    keys = large.each(lambda batch: batch.with_values([None] * len(batch)))
-    placement = hash_placement(ledger.sc, large.partitions)
-    router = Router(placement, side, 1, rule.match_nulls, Unmatchable.DROP)
-    unmetered = Ledger(ledger.sc)
-    checked = exchange([Move(keys, router)], large.partitions, partial(_check, rule), unmetered)
-    ledger.collect(f"validate {large.name}", checked)
-
-
-def _check(rule: JoinRule, task: Task, lane: int, runs: Sequence[Run]) -> list[Rows]:
-    validate(runs, rule, task.scratch)
-    return []
+def consider(request: Request) -> Choice | str:
+    rule, setting, profiles = request.rule, request.setting, request.profiles
+    sides = [side for side in (RIGHT, LEFT) if not rule.judges(side)]
+    if not sides:
+        return "each side's unmatched rows must come out once"
+    sizes = {
+        side: keys_size(profiles[side], rule.needs_only_keys(side))
+        for side in sides
+        if profiles[side].is_measured or profiles[side].basis is Basis.INHERITED
+    }
+    if not sizes:
+        return "sampling the side to send would compute it twice"
+    side = min(sizes, key=sizes.__getitem__)
+    large, limit = profiles[1 - side], setting.broadcast_limit
+    about = f"{SIDE_NAMES[side]} input (about {show_bytes(sizes[side])})"
+    if sizes[side] > limit or not limit:
+        return f"the {about} is over the limit of {show_bytes(limit)}"
+    if sizes[side] >= room_for_tables(large, setting):
+        return "the joins before it in the same tasks have used up the limit"
+    if rule.unique[1 - side]:
+        return "validating the large side takes a shuffle anyway"
+    if (setting.num_partitions or 0) > large.partitions:
+        return f"{setting.num_partitions} partitions take a shuffle anyway"
+    return replace(
+        build(request, side, is_tentative=True),
+        reason=f"The {about} fits in every worker, so the other does not move.",
+        drawback=f"each worker builds a table of the {about}, and rows stay as they lie",
+    )

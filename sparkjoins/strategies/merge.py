@@ -2,51 +2,58 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
-from typing import Any
 
-from pyspark import RDD
-
-from sparkjoins.kernels.hashjoin import validate
-from sparkjoins.kernels.mergejoin import merge_join
-from sparkjoins.kernels.rules import LEFT, SIDES, JoinRule, Rows
-from sparkjoins.kernels.spill import Run
-from sparkjoins.planning.plan import Draft
-from sparkjoins.planning.request import Request
-from sparkjoins.runtime.exchange import Move, Stay, exchange
-from sparkjoins.runtime.layouts import stay_custom
-from sparkjoins.runtime.ranges import RangePartitioner, legs_into, partitioner_of, ranges_of
-from sparkjoins.runtime.task import Task
-from sparkjoins.strategies.shuffle import fate_of_unmatchable, slimmed
+from sparkjoins.execution.partitioners import Ranges, partitioner_of, ranges_of
+from sparkjoins.kernels.joins.mergejoin import merge_lane
+from sparkjoins.kernels.keys.sketch import key_type
+from sparkjoins.planning.colocation import colocate
+from sparkjoins.planning.nodes import InPlace
+from sparkjoins.planning.plan import Choice
+from sparkjoins.planning.statistics import types_may_match
+from sparkjoins.strategies.pruning import pruned
+from sparkjoins.strategies.request import Request
 
 
-def run(request: Request, draft: Draft, ranges: RangePartitioner | None = None) -> RDD[Any]:
-    """Join in `ranges`, or else in the layout of the side that stays."""
-    decision, rule = draft.decision, request.rule
-    ranges = ranges or ranges_of(request.sources[decision.in_place[0]].partitioner)
-    legs: list[Move | Stay] = []
-    # The chooser's pick must give the rows that a shuffle would, even for keys with no order.
-    must_order = decision.forced and ranges is not None
-    if ranges is None:  # both sides have one partitioner of the user's
-        for side, source in zip(SIDES, request.sources):
-            legs += stay_custom(source, side)
-        partitioner = request.sources[LEFT].partitioner
-    else:
-        partitioner = partitioner_of(ranges)
-        for side, source in zip(SIDES, request.sources):
-            if side not in decision.in_place:
-                source = slimmed(source, side, rule)
-                if rule.preserves(side) and not must_order:
-                    partitioner = None  # a key with no order would be out of its place
-            unmatchable = fate_of_unmatchable(rule.preserves(side), spreads=False)
-            legs += legs_into(ranges, source, side, must_order, rule.match_nulls, unmatchable)
-    reduce = partial(_merge, rule, must_order)
-    return exchange(legs, decision.num_partitions, reduce, draft.ledger, partitioner=partitioner)
+def build(request: Request, ranges: Ranges, must_order: bool = True) -> Choice:
+    """Unless `must_order`, keys that have no order are joined by hash, as a shuffle would."""
+    target = partitioner_of(ranges)
+    for side, profile in enumerate(request.profiles):
+        if profile.partitioner == target:
+            request = pruned(request, side)
+    operator = replace(
+        request.operator,
+        name="merge join",
+        kernel=partial(merge_lane, request.rule, must_order),
+        sorts=True,
+        must_order=must_order,
+        keeps_keys=must_order or _fits(request, ranges),
+    )
+    tree = colocate(operator, request.inputs, request.setting, target, request.demand)
+    stays = tree.labels(InPlace)
+    reason = [
+        "Both inputs are moved into one range layout.",
+        f"The {''.join(stays[:1])} input has a range layout, so only the other moves.",
+        "Both inputs have the same range partitioner, so they are joined in place.",
+    ][len(stays)]
+    return Choice("merge", reason, tree, "it sorts what it moves")
 
 
-def _merge(
-    rule: JoinRule, must_order: bool, task: Task, lane: int, runs: Sequence[Run]
-) -> Iterator[Rows]:
-    validate(runs, rule, task.scratch)
-    return merge_join(runs, rule, task.scratch, must_order)
+def _fits(request: Request, ranges: Ranges) -> bool:
+    """Whether all the sampled keys that come out have a place among the ranges."""
+    bounds = {key_type(bound) for bound in ranges.bounds if bound is not None}
+    return not bounds or all(
+        any(types_may_match(own, bound) or own[0] == bound[0] == "(" for bound in bounds)
+        for side, profile in enumerate(request.profiles)
+        if request.rule.preserves(side)
+        for own in profile.key_types
+    )
+
+
+def consider(request: Request) -> Choice | str:
+    side = request.laid_out
+    ranges = None if side is None else ranges_of(request.profiles[side].partitioner)
+    if ranges is None:
+        return "the larger input has no range layout to reuse"
+    return build(request, ranges, must_order=False)

@@ -1,55 +1,44 @@
-"""Salting: a hot key's rows meet in a grid of cells, each cell in a different task.
-
-A left row goes to one row of the grid and is copied along it; a right row likewise to a column.
-Every pair meets exactly once.
-
-A copied row sees only some of its matches in each cell, so no cell may call it unmatched. If its
-side is preserved, it also goes once to a verdict lane. That lane hears from a witness whenever the
-other side has the key. Under `where` a witness is not enough, and it gets the other side's rows.
-"""
+"""The salted join: a shuffle in which each hot key is spread over a grid of tasks."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 
-from sparkjoins.kernels.routing import Address, Fan
-from sparkjoins.kernels.rules import LEFT, RIGHT, JoinRule
-from sparkjoins.planning.hotkeys import Grid
-
-# Lanes below zero are the salted ones. A cell's lane says which sides are copies there.
-_CELL_LANES = {(False, False): -1, (True, False): -2, (False, True): -3, (True, True): -4}
-_VERDICT_LANES = {LEFT: -5, RIGHT: -6}
-
-
-def fan(grid: Grid, side: int, rule: JoinRule) -> Fan:
-    """Where one side's rows of the grid's key go."""
-    other = 1 - side
-    is_copied = (grid.shape[RIGHT] > 1, grid.shape[LEFT] > 1)
-
-    def task(own: int, others: int) -> int:
-        row, column = (own, others) if side == LEFT else (others, own)
-        return grid.tasks[row * grid.shape[RIGHT] + column]
-
-    across = range(grid.shape[other])
-    witnesses: list[Address] = []
-    if rule.judges(other) and is_copied[other]:
-        witnesses = [(task(0, at), _VERDICT_LANES[other], side) for at in across]
-    choices = []
-    for own in range(grid.shape[side]):
-        addresses = [(task(own, at), _CELL_LANES[is_copied], side) for at in across]
-        if rule.judges(side) and is_copied[side]:
-            addresses.append((task(own, 0), _VERDICT_LANES[side], side))
-        choices.append(addresses + witnesses if rule.where else addresses)
-    return Fan(grid.key.key, choices, () if rule.where else witnesses)
+from sparkjoins.errors import show
+from sparkjoins.kernels.joins.rules import SIDES
+from sparkjoins.planning.colocation import colocate
+from sparkjoins.planning.hotkeys import imbalance
+from sparkjoins.planning.plan import Choice
+from sparkjoins.planning.statistics import KeyLoad
+from sparkjoins.strategies.request import Request
 
 
-def lane_rules(rule: JoinRule) -> dict[int, JoinRule]:
-    rules = {}
-    for is_copied, lane in _CELL_LANES.items():
-        rules[lane] = rule
-        for side in (LEFT, RIGHT):
-            if is_copied[side]:
-                rules[lane] = rules[lane].without_verdict(side)
-    for side, lane in _VERDICT_LANES.items():
-        rules[lane] = replace(rule.only_verdict(side), unique=(False, False))
-    return rules
+def build(request: Request, named: Sequence[KeyLoad] | None = None) -> Choice:
+    demand = request.demand if named is None else replace(request.demand, keys=named, is_named=True)
+    tree = colocate(request.operator, request.inputs, request.setting, None, demand, spreads=True)
+    count = len(tree.spread.cuts) if tree.spread else 0
+    reason = f"skew_join salts {count} hot key{'s' * (count != 1)} and shuffles the rest."
+    return Choice("skew", reason, tree)
+
+
+def consider(request: Request) -> Choice | str:
+    is_full = all(map(request.rule.preserves, SIDES))
+    if is_full and request.laid_out is not None:
+        return "it would lose the layout"
+    choice = build(request)
+    spread = choice.tree.spread
+    assert spread is not None
+    has_nulls = any(
+        request.rule.preserves(side) and profile.unmatchable.rows > profile.rows / 100
+        for side, profile in enumerate(request.profiles)
+    )
+    if not (spread.cuts or (has_nulls and request.rule.match_nulls)):
+        return "the sample shows no hot key"
+    hot = f"The key {show(spread.cuts[0].key.key, 40)}" if spread.cuts else "Null keys"
+    before, after = imbalance(spread.before), imbalance(spread.after)
+    reason = (
+        f"{hot} would make the fullest task {before:.1f}x the mean; "
+        f"salting brings that to {after:.1f}x."
+    )
+    return replace(choice, reason=reason, drawback=f"it evens out a task of {before:.1f}x the mean")

@@ -11,7 +11,7 @@ JOBS = Path(__file__).parent / "jobs"
 STRATEGIES = ["join", "broadcast_join", "shuffle_join", "bloom_join", "skew_join", "merge_join"]
 
 
-def run_job(name, folder, *arguments, launcher=(sys.executable,), **environment):
+def run_job(name, folder, *arguments, launcher=(sys.executable,), status=0, **environment):
     done = subprocess.run(
         [*map(str, launcher), str(JOBS / f"{name}.py"), *map(str, arguments)],
         cwd=folder,
@@ -21,5 +21,5 @@ def run_job(name, folder, *arguments, launcher=(sys.executable,), **environment)
         text=True,
         timeout=900,
     )
-    assert done.returncode == 0, done.stdout[-6000:]
+    assert done.returncode == status, done.stdout[-6000:]
     return json.loads((folder / "seen.json").read_text())

@@ -65,13 +65,13 @@ def submit(tmp_path_factory):
             size = ["-c", "1", "-m", "1g", "-d", folder / name]
             start(name, "worker.Worker", "Successfully registered", url, *size)
 
-        def run(folder, *options, **environment):
-            launcher = [SPARK_HOME / "bin/spark-submit", "--master", url, *options]
+        def run(folder, *options, job=("every_strategy", *STRATEGIES), **environment):
+            launcher = [SPARK_HOME / "bin/spark-submit", "--master", url]
             launcher += ["--conf", "spark.ui.enabled=false"]
             launcher += ["--conf", "spark.scheduler.minRegisteredResourcesRatio=1"]
-            launcher += ["--total-executor-cores", "2"]
+            launcher += ["--total-executor-cores", "2", *options]
             environment |= {**spark, "PYSPARK_DRIVER_PYTHON": sys.executable}
-            return run_job("every_strategy", folder, *STRATEGIES, launcher=launcher, **environment)
+            return run_job(job[0], folder, *job[1:], launcher=launcher, **environment)
 
         yield run
 
@@ -87,6 +87,33 @@ def test_py_files_work_too(submit, tmp_path):
     seen = submit(tmp_path, "--py-files", archive, PYTHONPATH="")
     assert "sparkjoins.zip" in seen["imported from"]
     assert {name: seen[name] for name in STRATEGIES} == dict.fromkeys(STRATEGIES, EXPECTED)
+
+
+LAUNCHED = {"rows": [["b", 2, "bee"]], "arguments": ["--auto", "two words"], "served": True}
+
+
+def test_the_launcher_runs_a_stock_script(tmp_path):
+    launcher = [sys.executable, "-m", "sparkjoins", "--auto"]
+    assert (
+        run_job("stock_script", tmp_path, *LAUNCHED["arguments"], launcher=launcher, status=3)
+        == LAUNCHED
+    )
+
+
+def test_the_launcher_runs_under_spark_submit_on_bare_executors(submit, tmp_path):
+    path = subprocess.check_output(
+        [sys.executable, "-m", "sparkjoins", "--path"], cwd=ROOT, text=True
+    )
+    assert (
+        submit(tmp_path, path.strip(), job=("stock_script", *LAUNCHED["arguments"]), status=3)
+        == LAUNCHED
+    )
+
+
+def test_only_a_bloom_join_needs_an_mmh3_that_loads_on_the_executors(submit, tmp_path):
+    seen = submit(tmp_path, job=("foreign_mmh3",))
+    assert seen["join"] == seen["skew_join"] == 3000
+    assert "pip install mmh3" in seen["bloom_join"]
 
 
 def pip(*arguments):

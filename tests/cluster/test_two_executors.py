@@ -1,3 +1,5 @@
+import sys
+
 import pytest
 
 from tests.cluster.support import STRATEGIES, run_job
@@ -21,6 +23,20 @@ def test_keys_that_hold_none_and_classes_from_main_lose_no_row(seen, join):
 @pytest.mark.parametrize("join", STRATEGIES)
 def test_losing_an_executor_changes_no_row(seen, join):
     assert seen["lost executors"][join]
+
+
+def test_a_hash_that_differs_between_executors_loses_no_row_in_silence(seen):
+    outcomes = seen["unstable hashes"]
+    assert outcomes["broadcast_join"] == 400
+    assert set(outcomes.values()) <= {400, "named"}
+
+
+def test_a_result_is_recomputable_after_release(seen):
+    assert seen["after release"] == [2000] * 3
+
+
+def test_an_input_that_spark_partitioned_is_searched_for_strays_once_at_most(seen):
+    assert seen["searches"] == [int(sys.version_info < (3, 12)), 0]
 
 
 def test_salts_survive_a_partial_retry_and_metrics_count_it_once(seen):

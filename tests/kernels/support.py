@@ -2,9 +2,8 @@ from itertools import chain
 
 from hypothesis import strategies as st
 
-from sparkjoins.kernels.blocks import encode
-from sparkjoins.kernels.records import Reader
-from sparkjoins.kernels.spill import Scratch
+from sparkjoins.kernels.rows.records import Reader
+from sparkjoins.kernels.rows.spill import Scratch
 
 NAN = float("nan")
 _DIGITS = st.integers(0, 9)
@@ -26,7 +25,7 @@ def run_of(rows, scratch, per_block=3):
     run = scratch.run()
     for start in range(0, len(rows), per_block):
         part = rows[start : start + per_block]
-        run.add_block(encode(Reader("a test").batch(part, 200 * len(part)), scratch.dumps))
+        run.add_blocks([scratch.encoder.encode(Reader("a test").batch(part, 200 * len(part)))])
     return run
 
 

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sparkjoins.kernels.bloom import BloomFilter, BloomShape, union
+from sparkjoins.kernels.keys.bloom import BloomFilter, BloomShape, union
 
 hashes = st.lists(st.integers(-(2**63), 2**63 - 1))
 

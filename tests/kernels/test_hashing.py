@@ -17,9 +17,9 @@ from hypothesis import strategies as st
 from pyspark import Row
 from pyspark.rdd import portable_hash
 
-from sparkjoins.kernels.hashing import key_hashes
-from sparkjoins.kernels.keys import MIXED, can_match, shape_of
-from sparkjoins.kernels.salts import salts
+from sparkjoins.kernels.keys.equality import NANS, can_match, care_for
+from sparkjoins.kernels.keys.hashing import key_hashes
+from sparkjoins.kernels.routing.salts import value_digests as salts
 
 Point = namedtuple("Point", "x y")
 Colour = Enum("Colour", "RED")
@@ -79,7 +79,7 @@ def test_hashes_and_salts_are_the_same_in_another_process():
         "from tests.kernels.test_hashing import *\n"
         "keys = [Frozen(None), frozenset({None, 1}), Handwritten(None), (Frozen((None,)), 1), int,"
         " float('nan'), Frozen(float('nan'))]\n"
-        "print(key_hashes(keys), salts([*keys, object(), {'a': None}, {None, 'b'}], 3))"
+        "print(key_hashes(keys), salts([*keys, object(), {'a': None}, {None, 'b'}]))"
     )
     environment = {**os.environ, "PYTHONHASHSEED": "0"}
     outputs = {
@@ -93,7 +93,7 @@ def test_hashes_and_salts_are_the_same_in_another_process():
 )
 def test_a_key_that_is_or_holds_nan_matches_nothing(nan):
     for key in (nan, (1, nan), ((nan,),), frozenset({nan}), Frozen(nan)):
-        assert shape_of([key]) == MIXED
+        assert care_for([key]) == NANS
         assert not can_match(key, match_nulls=True)
 
 
@@ -106,7 +106,7 @@ values = st.recursive(
 
 @given(st.lists(values, max_size=8))
 def test_a_salt_does_not_depend_on_the_batch(batch):
-    assert salts(batch, 2) == [salts([value], 2)[0] for value in batch]
+    assert salts(batch) == [salts([value])[0] for value in batch]
 
 
 @pytest.mark.parametrize(
@@ -114,15 +114,15 @@ def test_a_salt_does_not_depend_on_the_batch(batch):
     [int, str, lambda n: {"n": n}, Frozen, lambda n: np.array([n]), lambda n: [date.min, n, None]],
 )
 def test_salts_spread_different_values(make):
-    cells = np.bincount([salt % 8 for salt in salts([make(8 * n) for n in range(4000)], 0)])
+    cells = np.bincount([salt % 8 for salt in salts([make(8 * n) for n in range(4000)])])
     assert cells.max() < 1.2 * 500
 
 
 @given(st.lists(st.tuples(st.floats(), st.floats() | atoms), max_size=8))
 def test_records_have_the_salts_of_their_copies_in_any_batch(batch):
     copies = pickle.loads(pickle.dumps(batch))  # a NaN gets another address
-    assert salts(batch, 2) == [salts([value, None, ([],)], 2)[0] for value in copies]
+    assert salts(batch) == [salts([value, None, ([],)])[0] for value in copies]
 
 
 def test_a_salt_ignores_the_order_of_a_dict():
-    assert salts([{"a": 1, "b": 2}], 0) == salts([{"b": 2, "a": 1}], 0)
+    assert salts([{"a": 1, "b": 2}]) == salts([{"b": 2, "a": 1}])

@@ -3,11 +3,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sparkjoins import DuplicateKeyError, KeyOrderError
-from sparkjoins.kernels.hashjoin import hash_join, validate
-from sparkjoins.kernels.mergejoin import merge_join
-from sparkjoins.kernels.ordering import is_sorted, rank
-from sparkjoins.kernels.rules import JoinRule
-from sparkjoins.kernels.spill import Scratch
+from sparkjoins.kernels.joins.hashjoin import hash_join, validate
+from sparkjoins.kernels.joins.mergejoin import merge_join
+from sparkjoins.kernels.joins.rules import JoinRule
+from sparkjoins.kernels.keys.ordering import is_sorted, rank
+from sparkjoins.kernels.rows.spill import Scratch
 from tests import naive
 from tests.kernels.support import any_keys, flat, ordered_keys, rows_of, run_of, scratches
 

@@ -9,13 +9,13 @@ import pytest
 from hypothesis import given
 
 from sparkjoins import SpillError
-from sparkjoins.kernels.batch import collector_paused
-from sparkjoins.kernels.hashjoin import hash_join
-from sparkjoins.kernels.mergejoin import merge_join
-from sparkjoins.kernels.records import batches_of
-from sparkjoins.kernels.rules import JoinRule
-from sparkjoins.kernels.sizing import chunked, weigh
-from sparkjoins.kernels.spill import Scratch
+from sparkjoins.kernels.joins.hashjoin import hash_join
+from sparkjoins.kernels.joins.mergejoin import merge_join
+from sparkjoins.kernels.joins.rules import JoinRule
+from sparkjoins.kernels.rows.columns import collector_paused
+from sparkjoins.kernels.rows.records import batches_of
+from sparkjoins.kernels.rows.sizing import weigh
+from sparkjoins.kernels.rows.spill import Scratch
 from tests import naive
 from tests.kernels.support import any_keys, flat, rows_of, run_of, scratches
 
@@ -46,7 +46,7 @@ def test_a_spill_that_cannot_be_written_says_where_and_what_to_do(tmp_path):
 
 def test_chunks_follow_a_turn_to_large_values():
     rows = chain(((n, n) for n in range(5000)), ((n, bytes(MB)) for n in range(300)))
-    large_per_chunk = [sum(v.__class__ is bytes for _, v in it) for it, _ in chunked(rows, MB)]
+    large_per_chunk = [sum(type(v) is bytes for v in it.values) for it in batches_of(rows, MB)]
     assert max(large_per_chunk) <= 64
     assert large_per_chunk[-1] == 1
 

@@ -4,10 +4,12 @@ from collections import Counter, defaultdict
 from itertools import combinations
 from statistics import mean
 
+import clickstream
 import flights
 import income
 import people
 import phones
+import warehouse
 
 
 def output_of(example, sc, capsys):
@@ -50,3 +52,32 @@ def test_flights(sc, capsys):
         assert f"sj.join {rows} rows" in output
         assert f"RDD.join {rows} rows" in output
     assert "52,606 flights" in output
+
+
+def test_clickstream(sc, capsys):
+    clicks = defaultdict(list)
+    for click in map(clickstream.click, range(clickstream.CLICKS)):
+        clicks[click["user"]].append(click)
+    credited, unprompted = Counter(), 0
+    for purchase in map(clickstream.purchase, range(clickstream.PURCHASES)):
+        before = [
+            it["page"]
+            for it in clicks[purchase["user"]]
+            if purchase["at"] - clickstream.WINDOW <= it["at"] < purchase["at"]
+        ]
+        credited.update(before)
+        unprompted += not before
+    output = output_of(clickstream, sc, capsys)
+    for page, count in {**credited, "no click": unprompted}.items():
+        assert f"{page} {count:,}" in output
+
+
+def test_warehouse(sc, capsys):
+    revenue = Counter()
+    for sale in map(warehouse.sale, range(warehouse.SALES)):
+        product = warehouse.product(sale["sku"])
+        if product["kind"] == "book":
+            country = warehouse.COUNTRIES.get(warehouse.shop(sale["shop"])["country"], "unknown")
+            revenue[country] += sale["units"] * product["price"]
+    lines = [f"{country} {total:,}" for country, total in sorted(revenue.items())]
+    assert output_of(warehouse, sc, capsys).startswith(" ".join(lines) + " broadcast")

@@ -2,14 +2,18 @@ from random import Random
 
 import pytest
 
-from sparkjoins.kernels.records import batches_of
-from sparkjoins.kernels.sketch import summarize
-from sparkjoins.planning.statistics import Side, estimate_join, estimate_side, types_cannot_match
+from sparkjoins.kernels.keys.sketch import Sketch
+from sparkjoins.kernels.rows.records import batches_of
+from sparkjoins.planning.statistics import Profile, estimate, overlap_of, types_cannot_match
 
 
 def sampled(keys, one_in=1, key_bytes=1 << 20):
     batches = batches_of(((key, 0) for key in keys[: len(keys) // one_in]), 1 << 18)
-    return estimate_side(Side(8), [(summarize(batches, True, 2048, key_bytes, 1 << 20), one_in)])
+    sketch = Sketch(True, 2048, 1 << 20)
+    for batch in batches:
+        sketch.add(batch)
+    sketch.end_partition(one_in)
+    return estimate(Profile(8), [sketch.summary(key_bytes)])
 
 
 def shuffled(keys):
@@ -20,7 +24,7 @@ def shuffled(keys):
 def test_distinct_keys_overlap_and_output(one_in):
     left = sampled(shuffled([*range(100_000)] * 2), one_in)
     right = sampled(shuffled(range(60_000, 160_000)), one_in)
-    stats = estimate_join(left, right)
+    stats = overlap_of(left, right)
     assert left.distinct == pytest.approx(100_000, rel=0.2)
     assert stats.matching[0] == pytest.approx(0.4, abs=0.1)
     assert stats.pairs == pytest.approx(80_000, rel=0.3)
@@ -28,12 +32,12 @@ def test_distinct_keys_overlap_and_output(one_in):
 
 def test_a_hot_key_survives_the_folding_of_counts():
     side = sampled(shuffled([*range(1, 100_000), *[0] * 5000]))
-    assert side.common[0][0] == 5000
+    assert side.common[0].rows == 5000
 
 
 def test_parts_of_two_sorted_inputs_say_nothing_about_overlap():
-    stats = estimate_join(sampled(range(80_000), 8), sampled(range(20_000, 80_000), 8))
-    assert stats.matching == {0: None, 1: None}
+    stats = overlap_of(sampled(range(80_000), 8), sampled(range(20_000, 80_000), 8))
+    assert stats.matching == (None, None)
 
 
 def test_large_keys_do_not_flood_the_driver():

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import time
 from collections import namedtuple
@@ -15,7 +16,8 @@ from pyspark import SparkConf, SparkContext, TaskContext
 import sparkjoins as sj
 from tests import naive
 from tests.cluster.support import STRATEGIES
-from tests.spark.support import shuffles_since
+from tests.strategies.test_against_stock import Part
+from tests.support import shuffles_since
 
 Visit = namedtuple("Visit", "user page")
 
@@ -50,6 +52,41 @@ def odd_keys(sc):
     ordered = sc.parallelize(visits, 4)
     seen["merge_join"] = is_right(sj.merge_join(ordered, ordered), visits, visits)
     return seen
+
+
+def unstable_hashes(sc):
+    """All the rows, or an error that names the key."""
+    left, right = (sc.range(400, numSlices=n).keyBy(Part) for n in (8, 5))
+    seen = {}
+    for name in ("shuffle_join", "bloom_join", "broadcast_join"):
+        try:
+            seen[name] = getattr(sj, name)(left, right).count()
+        except Exception as error:
+            seen[name] = (
+                "named" if re.search("KeyHashError: The key .*Part", str(error)) else str(error)
+            )
+    return seen
+
+
+def after_release(sc):
+    small = sc.parallelize([(n, os.urandom(100)) for n in range(2000)], 1)
+    joined = sj.broadcast_join(sc.range(2000, numSlices=4).keyBy(int), small, "right", side="right")
+    counts = []
+    for _ in range(3):
+        counts.append(joined.count())
+        sj.release(joined)
+        sc.range(4, numSlices=4).count()
+    return counts
+
+
+def searches_for_strays(sc):
+    """The shuffles of two joins of inputs that Spark has partitioned."""
+    placed = sc.range(400, numSlices=2).keyBy(int).partitionBy(2)
+    shuffles = []
+    for _ in range(2):
+        joined = sj.shuffle_join(placed, placed)
+        shuffles.append(joined.count() == 400 and shuffles_since(joined, placed))
+    return shuffles
 
 
 def is_first(marker):
@@ -88,6 +125,7 @@ def partial_retry(sc, folder, prepare_worker=lambda: None):
     result = sj.skew_join(
         shaky, sc.parallelize(right, 1), hot_keys={"hot": (4000, 1)}, num_partitions=8
     )
+    sj.release(result)  # or else the kept copy would spare map 0 its second run
     return {
         "rows are right": is_right(result.mapPartitionsWithIndex(reduce_side), left, right),
         "runs of map 0": attempts.value,
@@ -96,9 +134,9 @@ def partial_retry(sc, folder, prepare_worker=lambda: None):
 
 
 def salt_by_position():
-    from sparkjoins.kernels import routing
+    from sparkjoins.kernels.routing.router import Dealing
 
-    routing.salts = lambda values, source: list(range(len(values)))
+    Dealing.salts = lambda self, batch: list(range(len(batch)))
 
 
 def executor_of_this_worker(cluster_pid):
@@ -160,7 +198,8 @@ def main(folder):
     conf.set("spark.local.dir", str(folder)).set("spark.shuffle.readHostLocalDisk", "false")
     with SparkContext("local-cluster[2,1,1024]", conf=conf) as sc:
         wait_for_two_executors(sc)
-        seen = {"odd keys": odd_keys(sc)}
+        seen = {"odd keys": odd_keys(sc), "unstable hashes": unstable_hashes(sc)}
+        seen |= {"after release": after_release(sc), "searches": searches_for_strays(sc)}
         for name, make in (("visits", lambda n: Visit(n, f"/{n}")), ("accounts", Account)):
             rows = sc.parallelize([(n, make(n)) for n in range(300)], 2)
             sj.save(sj.RangePartitioner([99, 199]).partition(rows), folder / name)

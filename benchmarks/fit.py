@@ -1,0 +1,115 @@
+"""Fit the cost model's prices to this machine: python -m benchmarks.fit [--write]
+
+Every strategy that can serve each of some inputs is timed, and the prices are those, none below
+zero, whose predictions have the least relative error.
+"""
+
+from __future__ import annotations
+
+import argparse
+import re
+import time
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks import data
+from benchmarks.data import Table
+from benchmarks.measure import spark_session
+from sparkjoins.api.joins import open_join
+from sparkjoins.execution.context import Execution
+from sparkjoins.layouts.ranges import fit_ranges
+from sparkjoins.planning import costs
+from sparkjoins.planning.plan import Choice, Plan
+from sparkjoins.strategies import chooser, merge
+
+
+def _pair(
+    rows: int, keys: int, small: int, tasks: int = 8, shape: data.Shape = data.plain
+) -> tuple:
+    return Table(rows, data.uniform(keys), shape), Table(small, data.scattered(small), shape), tasks
+
+
+# None is a workload of the benchmark.
+INPUTS = [
+    _pair(3000, 500, 500, 2),
+    _pair(20_000, 5000, 5000, 32),
+    _pair(300_000, 2000, 2000, 4),
+    _pair(400_000, 150_000, 150_000),
+    _pair(1_500_000, 60_000, 60_000),
+    _pair(1_500_000, 400_000, 400_000, 4),
+    _pair(1_500_000, 6_000_000, 300_000),
+    _pair(200_000, 30_000, 30_000, 8, data.wide_dicts),
+    _pair(300_000, 1_000_000, 50_000, 4, data.wide_dicts),
+    (Table(1_000_000, data.one_hot(200_000, 0.3)), Table(200_000, data.scattered(200_000)), 8),
+    (
+        Table(800_000, data.one_hot(50_000, 0.5), partitions=2),
+        Table(50_000, data.scattered(50_000)),
+        8,
+    ),
+    (Table(200_000, data.uniform(5000)), Table(100_000, data.uniform(5000)), 8),
+]
+
+
+def observations() -> list[tuple[dict[str, float], float]]:
+    found = []
+    with spark_session() as spark:
+        sc = spark.sparkContext
+        for left, right, tasks in INPUTS:
+            given = {"left": left.cached(sc), "right": right.cached(sc), "how": "inner"}
+            request, execution = open_join(
+                {**given, "num_partitions": tasks, "broadcast_limit": "1g"}
+            )
+            request = chooser.sampled(request, [0, 1], execution)
+            choices = [consider(request) for consider in chooser.STRATEGIES.values()]
+            if left.rows <= 400_000:
+                choices.append(merge.build(request, fit_ranges(request.inputs, tasks, execution)))
+            for choice in (it for it in choices if isinstance(it, Choice)):
+                seconds = min(_seconds(Plan("inner", choice, Execution(sc))) for _ in range(2))
+                found.append((dict(choice.tree.total_work(request.setting.cores)), seconds))
+                print(
+                    f"{left.rows:>9,} x {right.rows:<7,} {choice.strategy:<9} {seconds:.2f} s",
+                    flush=True,
+                )
+    return found
+
+
+def _seconds(plan: Plan) -> float:
+    start = time.perf_counter()
+    plan.run().count()
+    return time.perf_counter() - start
+
+
+def fitted(found: list[tuple[dict[str, float], float]]) -> tuple[dict[str, float], float]:
+    """By coordinate descent. A weak pull to the present prices settles what the runs cannot."""
+    units, present = list(costs.PRICES), np.array(list(costs.PRICES.values()))
+    shares = (
+        np.array([[work.get(unit, 0) / seconds for unit in units] for work, seconds in found])
+        * present
+    )
+    matrix = np.vstack([shares, 0.1 * np.eye(len(units))])
+    wanted = np.concatenate([np.ones(len(found)), np.full(len(units), 0.1)])
+    factors = np.ones(len(units))
+    for _ in range(2000):
+        for at, column in enumerate(matrix.T):
+            step = column @ (wanted - matrix @ factors) / (column @ column)
+            factors[at] = max(0.05, factors[at] + step)
+    return dict(zip(units, factors * present)), float(np.median(abs(shares @ factors - 1)))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--write", action="store_true", help="put the prices in planning/costs.py")
+    options = parser.parse_args()
+    prices, error = fitted(observations())
+    lines = "".join(f'    "{unit}": {price:.1e},\n' for unit, price in prices.items())
+    print(f"{lines}The median error is {error:.0%}.")
+    if options.write:
+        path = Path(costs.__file__)
+        path.write_text(
+            re.sub(r"(?s)(PRICES = \{\n).*?(\})", rf"\g<1>{lines}\2", path.read_text(), count=1)
+        )
+
+
+if __name__ == "__main__":
+    main()

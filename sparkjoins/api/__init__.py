@@ -1,0 +1,1 @@
+"""The public calls: each checks its arguments, and hands them to a strategy or operator."""

@@ -1,0 +1,144 @@
+"""The joins of more than two inputs."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from pyspark import RDD
+from pyspark.sql import Row
+
+from sparkjoins.api.typed import Full, Inner, Left, Size, Validate
+from sparkjoins.errors import ArgumentError, show
+from sparkjoins.inputs.opening import Broadcast, Input, open_inputs, require_own_key
+from sparkjoins.inputs.options import Options, join_type, public
+from sparkjoins.kernels.joins.multiway import Multiway
+from sparkjoins.kernels.joins.star import Link, NamedRows
+from sparkjoins.kernels.rows.records import Reader, Selector
+from sparkjoins.operators import multiway, star
+from sparkjoins.operators.star import FACT
+from sparkjoins.planning.plan import Plan
+
+
+@public
+def join_all(
+    rdds: Sequence[Input[Any]],
+    how: Literal[Inner, Left, Full] = "inner",
+    *,
+    on: Selector | None = None,
+    num_partitions: int | None = None,
+    missing: Any = None,
+    match_nulls: bool = True,
+    broadcast_limit: Size | None = None,
+    memory_limit: Size | None = None,
+) -> RDD[tuple[Any, tuple[Any, ...]]]:
+    """`(key, (v1, v2, v3, ...))`: inner, left or full. Runs jobs to sample and to broadcast.
+
+    >>> names, ages = sc.parallelize([(1, "ada")]), sc.parallelize([(1, 36)])
+    >>> join_all([names, ages, sc.parallelize([(2, "x")])], "left").collect()
+    [(1, ('ada', 36, None))]
+    """
+    options = Options.of(locals())
+    if not isinstance(rdds, (list, tuple)) or not rdds:
+        raise ArgumentError("join_all takes a list of RDDs, as in sj.join_all([a, b, c]).")
+    kernel = Multiway(join_type(how, ("inner", "left", "full")), missing, options.match_nulls)
+    scans, setting, execution = open_inputs(rdds, options)
+    choice = multiway.build(scans, kernel, setting, execution)
+    return Plan[Any](f"{kernel.how} of {len(scans)}", choice, execution).run()
+
+
+@dataclass(frozen=True, init=False)
+class Dimension:
+    """An input of `star_join`, and how the fact finds its record.
+
+    The left key is picked from the fact's record, or with `via` from that of an earlier dimension.
+    With no right key the input holds (key, value) pairs, or is an `sj.broadcast` with its own.
+    """
+
+    table: Input[Any]
+    how: str
+    via: str | None
+    options: Options
+
+    @public
+    def __init__(
+        self,
+        table: Input[Any],
+        *,
+        on: Selector | None = None,
+        left_on: Selector | None = None,
+        right_on: Selector | None = None,
+        how: Literal[Inner, Left] = "inner",
+        via: str | None = None,
+        validate: Validate | None = None,
+    ):
+        options = Options.of(locals())
+        if on is None and left_on is None:
+            raise ArgumentError("A Dimension needs on= or left_on=, to find its key in the fact.")
+        if isinstance(table, Broadcast):
+            require_own_key("this dimension", table, right_on, left_on if on is None else on)
+        how_ = join_type(how, ("inner", "left"))
+        vars(self).update(table=table, how=how_, via=via, options=options)
+
+
+@public
+def star_join(
+    fact: RDD[Any],
+    dimensions: Mapping[str, Dimension],
+    *,
+    num_partitions: int | None = None,
+    missing: Any = None,
+    match_nulls: bool = True,
+    broadcast_limit: Size | None = None,
+    memory_limit: Size | None = None,
+) -> RDD[Row]:
+    """`Row(fact=..., name=..., ...)`: each fact with its record of every dimension.
+
+    Runs one job to sample all the inputs, and one for each dimension that it broadcasts.
+
+    >>> sales, shops = sc.parallelize([{"shop": 1}]), sc.parallelize([(1, "Oslo")])
+    >>> star_join(sales, {"city": Dimension(shops, left_on="shop")}).collect()
+    [Row(fact={'shop': 1}, city='Oslo')]
+    """
+    options = Options.of(locals())
+    if not isinstance(dimensions, Mapping) or not dimensions:
+        raise ArgumentError("star_join takes a dict from each name to an sj.Dimension.")
+    links: dict[str, Link] = {}
+    for name, dimension in dimensions.items():
+        links[name] = _link(name, dimension, links)
+    own = list(dimensions.values())
+    keys = [[], *(it.options.right_on if it.options.on is None else it.options.on for it in own)]
+    names = [FACT, *links]
+    scans, setting, execution = open_inputs([fact, *(it.table for it in own)], options, keys, names)
+    whole = star.Star(
+        dict(zip(names, scans)),
+        list(links.values()),
+        [name for name, it in dimensions.items() if it.options.unique[0]],
+        options.match_nulls,
+        NamedRows(Row, names, [name for name, link in links.items() if link.keeps], missing),
+        setting,
+    )
+    return Plan[Row]("star", star.build(whole, execution), execution).run()
+
+
+def _link(name: Any, dimension: Any, earlier: Mapping[str, Link]) -> Link:
+    if not isinstance(name, str) or not name.isidentifier() or name.startswith("__"):
+        raise ArgumentError(f"A dimension's name must be an identifier, not {show(name)}.")
+    if name == FACT or hasattr(Row, name):
+        raise ArgumentError(
+            f"A dimension cannot be named {name!r}: row.{name} means something else."
+        )
+    if not isinstance(dimension, Dimension):
+        raise ArgumentError(
+            f"The dimension {name!r} must be an sj.Dimension, not a {type(dimension).__name__}."
+        )
+    via, options = FACT if dimension.via is None else dimension.via, dimension.options
+    if via not in (FACT, *earlier):
+        raise ArgumentError(
+            f"The dimension {name!r} has via={show(via)}, which is not an earlier dimension. "
+            f"Those are: {', '.join(earlier) or 'none'}."
+        )
+    reader = Reader(f"the {via} input", options.left_on if options.on is None else options.on)
+    may_be_absent = via != FACT and earlier[via].keeps
+    return Link(name, via, reader, dimension.how == "left", may_be_absent, options.unique[1])

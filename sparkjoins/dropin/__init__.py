@@ -1,0 +1,1 @@
+"""Stock RDD calls served by sparkjoins, for programs that stay unchanged."""

@@ -1,0 +1,1 @@
+"""Turns the nodes of a plan into RDDs and jobs."""

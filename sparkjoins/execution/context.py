@@ -1,0 +1,87 @@
+"""The driver's record of one call: the jobs it ran, what it measured and what it holds."""
+
+from __future__ import annotations
+
+import pickle
+import re
+import time
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
+from typing import Any, Callable, TypeVar
+
+from pyspark import RDD, SparkContext, StorageLevel
+
+from sparkjoins import errors
+from sparkjoins.execution.metrics import Meter, Metrics
+from sparkjoins.spark.cleanup import track
+from sparkjoins.spark.internals import is_stopped
+
+T = TypeVar("T")
+
+_DESCRIPTION = "spark.job.description"
+_OWN_ERROR = re.compile(r"^sparkjoins\.errors\.(\w+Error): (.*)$", re.MULTILINE)
+
+
+class Execution:
+    """As a `with` block, frees what was staged if the call fails or is interrupted."""
+
+    def __init__(self, sc: SparkContext):
+        self.sc = sc
+        self.metrics = Metrics()
+        self.jobs = 0
+        self.opened = time.perf_counter()
+        self.counted: dict[str, tuple[int, int]] = {}  # by input: rows and bytes, if all were seen
+        self.results: dict[Hashable, Any] = {}
+        self._held: list[RDD[Any]] = []
+
+    def __enter__(self) -> Execution:
+        return self
+
+    def __exit__(self, kind: type | None, *details: object) -> None:
+        if kind is not None:
+            self.release()
+
+    def once(self, node: Hashable, make: Callable[[], T]) -> T:
+        """The result of a node that several others read."""
+        if node not in self.results:
+            self.results[node] = make()
+        result: T = self.results[node]
+        return result
+
+    def meter(self, is_counted: bool = True) -> Meter:
+        return (self.metrics if is_counted else Metrics()).meter(self.sc)
+
+    def collect(self, purpose: str, pickles: RDD[bytes]) -> list[Any]:
+        with self.job(purpose):
+            return list(map(pickle.loads, pickles.collect()))
+
+    @contextmanager
+    def job(self, purpose: str) -> Iterator[None]:
+        """Name a job in the Spark UI, and raise a task's JoinError as itself."""
+        previous: Any = self.sc.getLocalProperty(_DESCRIPTION)
+        self.sc.setLocalProperty(_DESCRIPTION, f"sparkjoins: {purpose}")
+        self.jobs += 1
+        try:
+            yield
+        except Exception as failure:
+            own = _OWN_ERROR.search(str(failure))
+            if own is None:
+                raise
+            raise getattr(errors, own[1])(own[2]) from failure
+        finally:
+            self.sc.setLocalProperty(_DESCRIPTION, previous)
+
+    def persist(self, rdd: RDD[T], name: str, level: StorageLevel) -> RDD[T]:
+        self._held.append(rdd)
+        track(self.sc, 0)
+        return rdd.setName(f"sparkjoins: {name}").persist(level)
+
+    def release(self) -> None:
+        """Drop the staged blocks. Spark makes them again if they are needed.
+
+        Broadcasts are left to Spark's cleaner. After `Broadcast.unpersist` an executor can go on
+        pointing at the file that it deleted, and the result would never compute again.
+        """
+        if not is_stopped(self.sc):
+            for rdd in self._held:
+                rdd.unpersist(blocking=True)

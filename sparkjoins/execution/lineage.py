@@ -1,0 +1,85 @@
+"""What is known of an input from how it was made, with no job."""
+
+from __future__ import annotations
+
+import re
+import weakref
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Any
+
+from pyspark import RDD
+
+from sparkjoins.spark import graph, internals
+
+# Joins with no shuffle between them share a task. Each adds to the depth of its pickled closure or
+# to its Python workers, and one that zips partitions doubles the scheduler's work.
+LONGEST_CHAIN = 12
+ZIP_LENGTH = 2
+
+_LABEL = re.compile(r"sparkjoins: chain of (\d+) with (\d+) bytes")
+
+
+@dataclass(frozen=True)
+class Chain:
+    """The joins that a task has run since the last shuffle."""
+
+    length: int = 0
+    tables: frozenset[tuple[str, int]] = frozenset()  # each broadcast's name and bytes
+
+    @classmethod
+    def after(cls, chains: Iterable[Chain]) -> Chain:
+        chains = list(chains)
+        tables = frozenset(table for chain in chains for table in chain.tables)
+        return cls(sum(chain.length for chain in chains), tables)
+
+    @property
+    def table_bytes(self) -> int:
+        return sum(size for _, size in self.tables)
+
+    @property
+    def label(self) -> str:
+        """A name for the JVM's RDD, by which it is found behind a union or the like."""
+        return f"sparkjoins: chain of {self.length} with {self.table_bytes} bytes"
+
+
+@dataclass(frozen=True)
+class Lineage:
+    chain: Chain = Chain()
+    is_placed: bool = False  # whether its partitioner is known to be true
+    saved_bytes: int | None = None  # of the saved layout that it reads, part for partition
+    rows: float | None = None  # as estimated for the join that it comes from
+    size: float = 0.0
+    follows_shuffle: bool = False
+
+
+_known: weakref.WeakKeyDictionary[RDD[Any], Lineage] = weakref.WeakKeyDictionary()
+
+
+def note(rdd: RDD[Any], lineage: Lineage) -> RDD[Any]:
+    _known[rdd] = lineage
+    return rdd
+
+
+def lineage_of(rdd: RDD[Any], base: RDD[Any], is_stored: bool) -> Lineage:
+    """`base` is what the JVM computes for `rdd`, which `is_stored` if it is wholly cached."""
+    ancestry = "" if is_stored else graph.narrow_ancestry(base)
+    steps = []
+    for step in internals.ancestors(rdd):
+        steps.append(step)
+        if step in _known:
+            break
+    if any(internals.cached_bytes(step) is not None for step in steps[1:]):
+        is_stored, ancestry = True, ""
+    found = _known.get(steps[-1])
+    if found is None:
+        labels = [(int(length), int(size)) for length, size in _LABEL.findall(ancestry)]
+        length, size = max(labels, default=(0, 0))
+        found = Lineage(Chain(length, frozenset([("earlier", size)][:length])))
+    if not all(map(internals.keeps_keys, steps[:-1])):
+        found = replace(found, is_placed=False, saved_bytes=None)
+    if is_stored:
+        return Lineage(is_placed=found.is_placed)
+    if any(step.is_cached for step in steps):
+        found = replace(found, saved_bytes=None)
+    return replace(found, follows_shuffle="Shuffled" in ancestry)

@@ -1,0 +1,123 @@
+"""How a task turns what the JVM sends it into batches: all of it, or a sample.
+
+Where the JVM holds an input as pickled frames (it is cached, say), the frames are read as bytes and
+unpickled here. That gives their sizes for free, and lets a sample skip most of them. The user's own
+`map` and `filter` are applied here too, so that two inputs can meet in one Python worker.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import chain, compress, count, cycle, repeat
+from operator import itemgetter
+from random import Random
+from typing import Any, Callable
+
+from sparkjoins.execution.task import Task
+from sparkjoins.kernels.rows.batch import Batch, Batches, rebatched
+from sparkjoins.kernels.rows.blocks import from_frame, to_frame
+from sparkjoins.kernels.rows.columns import collector_paused, consume, each
+from sparkjoins.kernels.rows.records import Reader
+from sparkjoins.kernels.rows.sizing import weigh_rows
+from sparkjoins.kernels.rows.spill import Scratch
+from sparkjoins.spark.internals import Compute
+
+# Takes records straight to batches, in place of a Reader.
+Digest = Callable[[Iterable[Any], Scratch], Batches]
+
+_RECORDS_IN_FULL = 20_000
+_RUN = 101
+_LINES_TO_PARSE = 20_000
+_GLANCE_BYTES = 128 << 10
+
+
+@dataclass(frozen=True)
+class Reading:
+    reader: Reader
+    loads: Callable[[bytes], Any] | None  # if the elements are frames of records
+    compute: Compute | None
+    digest: Digest | None = None
+
+    def __call__(self, task: Task, elements: Iterator[Any]) -> Batches:
+        chunk_bytes = task.scratch.chunk_bytes
+        if self.digest is not None:
+            return self.digest(self._records(task, elements), task.scratch)
+        if self.loads is None or self.compute is not None:
+            return self.reader.batches(self._records(task, elements), chunk_bytes * 2 // 3)
+        batches = rebatched(each(self._read_frame, elements), chunk_bytes // 4)
+        return chain.from_iterable(map(_cut_to_size, batches, repeat(chunk_bytes)))
+
+    def _records(self, task: Task, elements: Iterable[Any]) -> Iterable[Any]:
+        if self.loads is not None:
+            elements = chain.from_iterable(each(self.loads, elements))
+        return elements if self.compute is None else self.compute(task.partition, elements)
+
+    def _read_frame(self, frame: bytes) -> Batch:
+        assert self.loads is not None
+        with collector_paused():
+            records = self.loads(frame)
+            size = weigh_rows(records, len(frame))
+            if self.reader.on is None:
+                # The pairs are taken apart and freed before the collector ever has to visit them.
+                batch = self.reader.batch(records, size)
+                del records
+                return batch
+        return self.reader.batch(records, size)
+
+    # Each of these leaves in the task's notes how many rows one of those it gave stands for.
+
+    def some_frames(self, stride: int, task: Task, frames: Iterator[bytes]) -> Batches:
+        """Unpickle about one byte in `stride`, in whole frames at uneven steps."""
+        random = Random(task.partition)
+        seen = read = 0
+        due = 0.0
+
+        def some() -> Iterator[bytes]:
+            nonlocal seen, read, due
+            for frame in frames:
+                if seen >= due:
+                    read += len(frame)
+                    due = read * stride + len(frame) * (stride - 1) * random.uniform(-0.9, 0.9)
+                    yield frame
+                seen += len(frame)
+
+        yield from self(task, some())
+        task.notes["scale"] = seen / read if read else 1.0
+
+    def some_records(self, task: Task, elements: Iterator[Any]) -> Batches:
+        """Count every record, but past the first thousands look at only one run in eight."""
+        seen, read = count(), 0
+        wanted = chain(repeat(True, _RECORDS_IN_FULL), cycle([False] * 7 * _RUN + [True] * _RUN))
+        records = map(itemgetter(0), compress(zip(self._records(task, elements), seen), wanted))
+        for batch in self.reader.batches(records, task.scratch.chunk_bytes):
+            read += len(batch)
+            yield batch
+        task.notes["scale"] = next(seen) / read if read else 1.0
+
+    def first_lines(self, task: Task, lines: Iterator[Any]) -> Batches:
+        """Parse the first thousands of lines, as `take` would, and only count the rest."""
+        seen, parsed, ended = count(), 0, []
+        counted = map(itemgetter(0), zip(lines, seen))
+        records = self._records(task, chain(counted, iter(lambda: ended.append(True), None)))
+        for looks, batch in enumerate(self.reader.batches(records, _GLANCE_BYTES)):
+            yield batch
+            parsed = next(seen) - looks
+            if parsed >= _LINES_TO_PARSE and not ended:  # or else the parser holds the rest
+                consume(counted)
+                task.notes["scale"] = (next(seen) - looks - 1) / parsed
+                return
+        task.notes["scale"] = 1.0
+
+
+def _cut_to_size(batch: Batch, chunk_bytes: int) -> Iterable[Batch]:
+    return batch.slices(chunk_bytes) if batch.size > 2 * chunk_bytes else [batch]
+
+
+def write_blocks(task: Task, batches: Batches) -> Iterator[list[bytes]]:
+    blocks = each(task.scratch.encoder.encode, rebatched(batches, task.scratch.chunk_bytes // 2))
+    return ([to_frame(block)] for block in blocks)
+
+
+def read_blocks(task: Task, frames: Iterator[bytes]) -> Batches:
+    return each(from_frame, frames)

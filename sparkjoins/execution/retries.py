@@ -1,0 +1,51 @@
+"""Keeps rows that were dealt by their values from being lost or doubled by a retry.
+
+Spark reruns a lost map task alone, though some tasks have read its first output already. If the
+values have changed, the second output puts rows elsewhere. So the output is kept, which makes good
+a lost shuffle file. If that copy is lost too, the task runs again and reports a digest of what it
+dealt. The driver hears this before Spark schedules anything further, and if the digest is another,
+it puts an error in the path of every task that reads the shuffle.
+"""
+
+from __future__ import annotations
+
+import pickle
+from collections.abc import Mapping, Sequence
+
+from pyspark import RDD, SparkContext
+
+from sparkjoins.errors import UnstableInputError
+from sparkjoins.execution.metrics import Meter, listeners
+from sparkjoins.spark import graph
+from sparkjoins.spark.cleanup import when_unused
+
+DIGEST = "dealt"
+
+
+def alarm(sc: SparkContext, tasks: int, watched: Sequence[tuple[str, Meter]]) -> RDD[bytes]:
+    """Empty partitions, which come to hold a pickled error if a watched input deals otherwise."""
+    rdd = graph.empty(sc, tasks)
+    ids = [meter.meter_id for _, meter in watched]
+    reference = when_unused(sc, graph.java_rdd(rdd), lambda: [listeners.pop(it) for it in ids])
+
+    def listen_to(name: str, meter: Meter) -> None:
+        digests: dict[int, int] = {}
+
+        def listen(index: int, counts: Mapping[str, int]) -> None:
+            changed = digests.setdefault(index, counts[DIGEST]) != counts[DIGEST]
+            if changed and (java := reference.get()) is not None:
+                graph.fill(sc, java, pickle.dumps(_error(name)))
+
+        listeners[meter.meter_id] = listen
+
+    for name, meter in watched:
+        listen_to(name, meter)
+    return rdd
+
+
+def _error(name: str) -> UnstableInputError:
+    return UnstableInputError(
+        f"A partition of {name} was lost, and gave other values when Spark computed it again. Its "
+        "rows were spread over tasks by their values, so some would be lost and others doubled. "
+        "Checkpoint the input or give it more partitions, and call the join again."
+    )

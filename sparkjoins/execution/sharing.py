@@ -1,0 +1,135 @@
+"""Bringing a small input to the driver under a cap, and sending things to every worker."""
+
+from __future__ import annotations
+
+import uuid
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any, Generic, NamedTuple, TypeVar
+
+from pyspark import Broadcast, SparkContext
+
+from sparkjoins.errors import BroadcastTooLargeError, show_bytes
+from sparkjoins.execution.context import Execution
+from sparkjoins.execution.source import Source
+from sparkjoins.execution.task import Task
+from sparkjoins.kernels.rows.batch import Batches
+from sparkjoins.kernels.rows.blocks import Block
+from sparkjoins.kernels.rows.sides import Copy
+from sparkjoins.kernels.rows.sizing import weigh_all
+from sparkjoins.spark import graph, internals
+from sparkjoins.spark.cleanup import track, when_unused
+
+T = TypeVar("T")
+
+# Up to this size a value rides in the task's closure, and leaves no file or block behind.
+_INLINE_BYTES = 64 << 10
+_PARTITIONS_AT_ONCE = 16
+
+
+class Shared(Generic[T]):
+    """A value of plain bytes and numbers that every task can read."""
+
+    def __init__(self, value: T, size: int, execution: Execution):
+        execution.metrics.bytes_broadcast += size
+        self._holder: Broadcast[Any] | tuple[T, dict[Hashable, Any]] = (value, {})
+        if size > _INLINE_BYTES:
+            self._holder = execution.sc.broadcast(self._holder)
+            java, path = internals.broadcast_parts(self._holder)
+            when_unused(execution.sc, java, partial(Path(path).unlink, missing_ok=True))
+            track(execution.sc, size)
+
+    def get(self) -> tuple[T, dict[Hashable, Any]]:
+        """The value, and a place for what later tasks of this worker may reuse."""
+        return self._holder if isinstance(self._holder, tuple) else self._holder.value
+
+
+class SharedRows:
+    """All of an input, in every worker."""
+
+    def __init__(self, blocks: Sequence[Block], execution: Execution):
+        self.name = uuid.uuid4().hex
+        self.rows = sum(block.rows for block in blocks)
+        self.size = sum(block.size for block in blocks)
+        self._blocks = Shared(blocks, sum(len(block.data) for block in blocks), execution)
+
+    def copy(self) -> Copy:
+        return Copy(*self._blocks.get())
+
+    def read(self, task: Task, nothing: Iterator[Any]) -> Batches:
+        return self.copy().batches(task.scratch.chunk_bytes)
+
+
+def most_result_bytes(sc: SparkContext) -> int:
+    """What one job may bring to the driver, with room to spare under spark.driver.maxResultSize."""
+    utilities = internals.java_class(sc, "org.apache.spark.network.util.JavaUtils")
+    limit = utilities.byteStringAsBytes(internals.setting(sc, "spark.driver.maxResultSize", "1g"))
+    return int(limit * 0.75) or 1 << 62
+
+
+class _Part(NamedTuple):
+    size: int
+    pickled: int
+    blocks: list[Block] | None  # unless they were more than the task might send
+
+
+def collect(source: Source, limit: int, execution: Execution) -> SharedRows:
+    """The source's rows, if they take at most `limit` bytes as objects.
+
+    They all come from one job, because Spark can make a retry agree only within a job. Its tasks
+    divide the limit, so the driver never receives more. If one needs more than its part, the job
+    runs again with the parts that it measured. A source of many partitions is first measured in a
+    few, so that a large one is refused early.
+    """
+    source = source.grouped(1)
+    count, most_sent = source.partitions, min(limit, most_result_bytes(execution.sc))
+
+    def read(allowances: Mapping[int, int]) -> list[_Part]:
+        reports = source.reports(partial(_collect_partition, allowances, limit))
+        if len(allowances) < count:
+            reports = graph.picked(reports, allowances)
+        parts: list[_Part] = execution.collect(f"collect {source.name}", reports)
+        if (size := sum(part.size for part in parts)) > limit:
+            raise _too_large(source, size, f"in memory, and broadcast_limit is {show_bytes(limit)}")
+        if (size := sum(part.pickled for part in parts)) > most_sent:
+            raise _too_large(source, size, "pickled, too near spark.driver.maxResultSize")
+        return parts
+
+    wave = 2
+    while count > _PARTITIONS_AT_ONCE and wave <= count // 8:
+        read(dict.fromkeys(range(0, count, count // wave), 0))
+        wave *= 8
+    parts = read(dict.fromkeys(range(count), most_sent // count))
+    if any(part.blocks is None for part in parts):
+        slack = (most_sent - sum(part.pickled for part in parts)) // count
+        parts = read({index: part.pickled + slack for index, part in enumerate(parts)})
+    if any(part.blocks is None for part in parts):
+        size = sum(part.size for part in parts)
+        raise _too_large(source, size, "in memory, and it grew from one evaluation to the next")
+    return SharedRows([block for part in parts for block in part.blocks or ()], execution)
+
+
+def _collect_partition(
+    allowances: Mapping[int, int], most: int, task: Task, batches: Batches
+) -> _Part:
+    kept: list[Block] = []
+    size = pickled = 0
+    allowance = allowances[task.index]
+    for batch in filter(None, batches):
+        batch.size = weigh_all(batch.keys) + weigh_all(batch.values)
+        block = task.scratch.encoder.encode(batch)
+        size += block.size
+        pickled += len(block.data)
+        if size > most:
+            break
+        if pickled <= allowance:
+            kept.append(block)
+    return _Part(size, pickled, kept if pickled <= allowance and size <= most else None)
+
+
+def _too_large(source: Source, size: int, why: str) -> BroadcastTooLargeError:
+    return BroadcastTooLargeError(
+        f"Cannot broadcast {source.name}: reading stopped at {show_bytes(size)} {why}. Raise that "
+        "limit, or use sj.join or sj.shuffle_join, which need no side to fit."
+    )

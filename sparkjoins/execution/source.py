@@ -1,0 +1,177 @@
+"""A source: an input as Spark holds it, with the function that reads it as batches."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import chain
+from math import ceil
+from typing import TYPE_CHECKING, Any, Callable
+
+from pyspark import RDD
+
+from sparkjoins.execution.lineage import Lineage, lineage_of
+from sparkjoins.execution.metrics import Meter
+from sparkjoins.execution.reading import Digest, Reading, read_blocks, write_blocks
+from sparkjoins.execution.task import Task
+from sparkjoins.kernels.rows.batch import Batch, Batches
+from sparkjoins.kernels.rows.columns import consume, each
+from sparkjoins.kernels.rows.records import Reader
+from sparkjoins.spark import graph, internals
+from sparkjoins.spark.internals import Partitioner
+from sparkjoins.spark.shipping import ship
+
+if TYPE_CHECKING:
+    from sparkjoins.execution.sharing import SharedRows
+
+Read = Callable[[Task, Iterator[Any]], Batches]
+Step = Callable[[Task, Batches], Batches]
+# Work yields its output in chunks, so that single rows never pass through Python code.
+Work = Callable[[Task, Any], Iterable[Iterable[Any]]]
+
+# A task costs tens of milliseconds however small, so cached partitions share one up to this size.
+_STORED_BYTES_PER_TASK = 24 << 20
+_MOST_PARTITIONS_PER_TASK = 8
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    name: str
+    origin: RDD[Any]  # what the user passed
+    rdd: RDD[Any]  # what `read` reads
+    read: Read
+    partitions: int
+    memory_limit: int
+    partitioner: Partitioner | None = None  # only if it is about the key being joined on
+    stored_bytes: int | None = None  # known if all of it is cached
+    lineage: Lineage = Lineage()
+    holds_pairs: bool = False
+    shared: SharedRows | None = None  # if every worker has all of it already
+
+    @classmethod
+    def of(
+        cls, origin: RDD[Any], reader: Reader, memory_limit: int, digest: Digest | None = None
+    ) -> Source:
+        ship(origin.context)
+        rdd, partitions = origin, origin.getNumPartitions()
+        if not partitions:
+            rdd, partitions = origin.context.parallelize([], 1), 1
+        partitioner = rdd.partitioner if reader.on is None else None
+        if partitioner is not None and partitioner.numPartitions != partitions:
+            partitioner = None
+        base, compute = internals.taken_apart(rdd)
+        loads = internals.frame_loader(base)
+        stored_bytes = internals.cached_bytes(base) if loads and not compute else None
+        return cls(
+            name=reader.name,
+            origin=origin,
+            rdd=internals.raw(base) if loads else internals.reading_lines_quickly(base),
+            read=Reading(reader, loads, compute, digest),
+            partitions=partitions,
+            memory_limit=memory_limit,
+            partitioner=partitioner,
+            stored_bytes=stored_bytes,
+            holds_pairs=reader.on is None,
+            lineage=lineage_of(rdd, base, stored_bytes is not None),
+        )
+
+    @property
+    def is_computed(self) -> bool:
+        """Whether reading it runs functions of the user's."""
+        return isinstance(self.read, Reading) and self.read.compute is not None
+
+    def through(self, step: Step) -> Source:
+        """This source with each partition's batches passed through `step`."""
+        return replace(self, read=partial(_stepped, self.read, step), shared=None)
+
+    def each(self, change: Callable[[Batch], Batch]) -> Source:
+        return self.through(lambda _, batches: each(change, batches))
+
+    def only(self, partitions: Collection[int]) -> Source:
+        """This source with its other partitions empty, and never opened."""
+        read = partial(_read_only, self.read, partitions)
+        return replace(self, rdd=graph.emptied(self.rdd, partitions), read=read)
+
+    def grouped(self, at_least: int) -> Source:
+        """Small cached partitions read in turn, in a multiple of `at_least` tasks."""
+        if self.stored_bytes is None:
+            return self
+        needed = max(
+            self.stored_bytes / _STORED_BYTES_PER_TASK, self.partitions / _MOST_PARTITIONS_PER_TASK
+        )
+        return self.coalesced(at_least * ceil(needed / at_least))
+
+    def coalesced(self, tasks: int) -> Source:
+        """At most so many tasks. `task.partition` still says which partition a batch is from."""
+        if tasks >= self.partitions:
+            return self
+        source, separator = self.as_frames(), graph.new_separator()
+        rdd, groups = graph.coalesced(graph.zipped([source.rdd, separator]), tasks)
+        read = partial(_read_in_turn, source.read, groups, separator)
+        return replace(source, rdd=rdd, read=read, partitions=len(groups), partitioner=None)
+
+    def as_frames(self) -> Source:
+        """This source as bytes in the JVM, evaluated in a worker of its own if need be."""
+        return self if internals.is_raw(self.rdd) else self.as_blocks()
+
+    def as_blocks(self, meter: Meter | None = None) -> Source:
+        frames = internals.raw_output(self.map(write_blocks, meter))
+        return replace(self, rdd=frames, read=read_blocks)
+
+    def map(self, work: Work, meter: Meter | None = None) -> RDD[Any]:
+        """Run `work` on each task's batches."""
+        return run_tasks(self.rdd, partial(_stepped, self.read, work), self.memory_limit, meter)
+
+    def reports(
+        self, report: Callable[[Task, Batches], Any], meter: Meter | None = None
+    ) -> RDD[bytes]:
+        """A pickle of what `report` makes of each task's batches, for `Execution.collect`."""
+        return internals.raw_output(self.map(partial(_pickled, report), meter))
+
+
+def run_tasks(
+    rdd: RDD[Any], work: Work, memory_limit: int, meter: Meter | None = None, claims: bool = False
+) -> RDD[Any]:
+    """Run `work` on each partition's elements. If `claims`, the result keeps the partitioner."""
+    return rdd.mapPartitionsWithIndex(partial(_run_task, work, memory_limit, meter), claims)
+
+
+def _run_task(
+    work: Work, memory_limit: int, meter: Meter | None, index: int, given: Iterable[Any]
+) -> Iterator[Any]:
+    def chunks() -> Iterator[Iterable[Any]]:
+        task, elements = Task(index, memory_limit), iter(given)
+        yield from work(task, elements)
+        consume(elements)  # Spark discards a worker that leaves input unread
+        if meter is not None:
+            meter.report(index, {**task.counts, "bytes_spilled": task.scratch.bytes_spilled})
+
+    return chain.from_iterable(chunks())
+
+
+def _stepped(read: Read, step: Callable[[Task, Batches], Any], task: Task, elements: Any) -> Any:
+    return step(task, read(task, elements))
+
+
+def _pickled(report: Callable[[Task, Batches], Any], task: Task, batches: Batches) -> list[Any]:
+    return [[task.scratch.encoder.dumps(report(task, batches))]]
+
+
+def until(separator: bytes, frames: Iterator[bytes]) -> Iterator[bytes]:
+    """The next part of a zipped partition."""
+    return iter(partial(next, frames, separator), separator)
+
+
+def _read_in_turn(
+    read: Read, groups: list[list[int]], separator: bytes, task: Task, frames: Iterator[bytes]
+) -> Batches:
+    for partition in groups[task.partition]:
+        task.partition = partition
+        own = until(separator, frames)
+        yield from read(task, own)
+        consume(own)
+
+
+def _read_only(read: Read, partitions: Collection[int], task: Task, elements: Any) -> Batches:
+    return read(task, elements) if task.partition in partitions else iter(())

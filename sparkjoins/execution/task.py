@@ -1,0 +1,73 @@
+"""What a kernel is given on a worker: a budget, a place to spill, a pickler and counters."""
+
+from __future__ import annotations
+
+import io
+import os
+import pickle
+import random
+from collections import Counter
+from functools import lru_cache
+from typing import Any
+
+from pyspark import cloudpickle
+from pyspark.shuffle import get_used_memory
+
+from sparkjoins.kernels.rows.spill import Scratch
+
+_PROTOCOL = 5
+
+
+class Task:
+    def __init__(self, index: int, memory_limit: int):
+        self.index = index
+        self.partition = index  # the one being read, where a task reads several
+        self.notes: dict[Any, Any] = {}  # what a step leaves for the work that follows it
+        self.counts: Counter[str] = Counter()
+        folders = os.environ.get("SPARK_LOCAL_DIRS")
+        folder = random.Random(index).choice(folders.split(",")) if folders else None
+        self.scratch = Scratch(memory_limit, _BlockPickler().dumps, folder, _resident_bytes)
+
+
+def _resident_bytes() -> int:
+    return int(get_used_memory()) << 20
+
+
+class _BlockPickler:
+    """Plain pickle, which is faster, until a row needs cloudpickle."""
+
+    def __init__(self) -> None:
+        self._classes: dict[type, Any] | None = None
+
+    def dumps(self, rows: Any) -> bytes:
+        if self._classes is None:
+            try:
+                return pickle.dumps(rows, _PROTOCOL)
+            except (pickle.PicklingError, AttributeError, TypeError):
+                self._classes = {}
+        buffer = io.BytesIO()
+        _ClassCachingPickler(buffer, self._classes).dump(rows)
+        return buffer.getvalue()
+
+
+class _ClassCachingPickler(cloudpickle.CloudPickler):
+    """A class from a notebook costs more to pickle than a block of its rows, so do it once."""
+
+    def __init__(self, file: io.BytesIO, classes: dict[type, Any]):
+        super().__init__(file, _PROTOCOL)
+        self._classes = classes
+
+    def reducer_override(self, obj: Any) -> Any:
+        if not isinstance(obj, type):
+            return super().reducer_override(obj)
+        if obj not in self._classes:
+            reduced = super().reducer_override(obj)
+            if reduced is not NotImplemented:
+                reduced = _load_class, (cloudpickle.dumps(obj, _PROTOCOL),)
+            self._classes[obj] = reduced
+        return self._classes[obj]
+
+
+@lru_cache(maxsize=128)
+def _load_class(pickled: bytes) -> Any:
+    return pickle.loads(pickled)

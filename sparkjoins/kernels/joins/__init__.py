@@ -1,0 +1,1 @@
+"""What a task does with the rows that have met in it."""

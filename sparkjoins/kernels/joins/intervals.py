@@ -1,0 +1,268 @@
+"""The join of points to intervals, or of intervals that overlap, in time that follows the output.
+
+One side is indexed as nested lists. No interval of a list contains another of the same list, so
+both its starts and its ends ascend, and two bisections find all that a probe meets. What an
+interval contains is a list of its own, which only the probes that met it go on to. A point is an
+interval that ends where it starts.
+
+A key that is too large is sorted by start and cut into loads, and only loads whose spans overlap
+meet. Two that lie far apart overlap through a long interval, which then matches a whole load.
+"""
+
+from __future__ import annotations
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import chain, compress, islice, repeat
+from operator import attrgetter, getitem, lt, not_, sub
+from typing import Any, NamedTuple
+
+from sparkjoins.kernels.joins.rules import LEFT, RIGHT, SIDES, JoinRule, Part
+from sparkjoins.kernels.keys.ordering import FIRST, LAST, comparing, ranks_of
+from sparkjoins.kernels.rows.batch import Batch, Rows, concat, rebatched
+from sparkjoins.kernels.rows.columns import collector_paused, each, gather, lists_by_key, mapped
+from sparkjoins.kernels.rows.pieces import Piece, pieces
+from sparkjoins.kernels.rows.records import Picker
+from sparkjoins.kernels.rows.sides import Copy, Side, all_held
+from sparkjoins.kernels.rows.sort import sort_run
+from sparkjoins.kernels.rows.spill import Run, Scratch
+
+CLOSED = ("left", "right", "both", "neither")
+
+_MOST_PAIRS_AT_ONCE = 16384
+
+
+class Bounded(NamedTuple):
+    """The rows of a batch that can match, the ranks of their bounds, and the other rows."""
+
+    batch: Batch
+    starts: list[Any]
+    ends: list[Any]
+    void: Batch
+
+
+@dataclass(frozen=True)
+class Bounds:
+    """How to read one side's bounds. With no `end` it holds points."""
+
+    start: Picker
+    end: Picker | None
+    closed: str
+    match_nulls: bool
+
+    def of(self, batch: Batch) -> Bounded:
+        picked = self.start(batch.values)
+        starts = ends = ranks_of(picked)
+        flags: list[Any] | None = None
+        if self.end is None:
+            if starts is not picked:
+                flags = [it is not FIRST and it is not LAST for it in starts]
+        else:
+            picked = self.end(batch.values)
+            ends = ranks_of(picked)
+            if ends is not picked:  # None is unbounded, and NaN leaves the interval empty
+                ends = [LAST if it is FIRST else FIRST if it is LAST else it for it in ends]
+            with comparing(starts, ends):
+                if self.closed == "both":
+                    flags = [
+                        not (end < start or end is FIRST or start is LAST)
+                        for start, end in zip(starts, ends)
+                    ]
+                else:
+                    flags = mapped(lt, starts, ends)
+        if (matchable := batch.matchable(self.match_nulls)) is not None:
+            flags = list(map(all, zip(matchable, flags or matchable)))
+        if flags is None or all(flags):
+            return Bounded(batch, starts, ends, concat([]))
+        kept = list(compress(starts, flags))
+        ends = kept if self.end is None else list(compress(ends, flags))
+        return Bounded(batch.select(flags), kept, ends, batch.reject(flags))
+
+
+class _Level:
+    __slots__ = ("ends", "rows", "starts")
+
+    def __init__(self, rows: Sequence[int], starts: Sequence[Any], ends: Sequence[Any]):
+        self.rows, self.starts, self.ends = rows, starts, ends
+
+
+_NO_LEVEL = _Level((), (), ())
+_rows, _starts, _ends = attrgetter("rows"), attrgetter("starts"), attrgetter("ends")
+
+
+class Nests:
+    """Each key's outermost list, and the list inside each row that contains others."""
+
+    def __init__(self, bounded: Bounded):
+        self.batch, starts, ends, _ = bounded
+        self.outermost: dict[Any, _Level] = {}
+        self.inside: dict[int, _Level] = {}
+        with collector_paused(), comparing(starts, ends):
+            for key, rows in lists_by_key(self.batch.keys, range(len(starts))).items():
+                rows.sort(key=starts.__getitem__)
+                level = _Level(rows, gather(starts, rows), gather(ends, rows))
+                if any(mapped(lt, level.ends[1:], level.ends)):
+                    level = self._nested(rows, starts, ends)
+                self.outermost[key] = level
+
+    def _nested(self, rows: list[int], starts: list[Any], ends: list[Any]) -> _Level:
+        lists: dict[int, list[int]] = {}
+        around = [-1]
+        for row in rows:
+            while around[-1] >= 0 and not ends[row] < ends[around[-1]]:
+                around.pop()
+            lists.setdefault(around[-1], []).append(row)
+            around.append(row)
+        for row, own in lists.items():
+            self.inside[row] = _Level(own, gather(starts, own), gather(ends, own))
+        return self.inside.pop(-1)
+
+
+@dataclass(frozen=True)
+class IntervalJoin:
+    rule: JoinRule
+    bounds: tuple[Bounds, Bounds]
+    token: str  # names this join's index among those that a worker keeps of a broadcast
+
+    def __call__(
+        self, sides: Sequence[Side], part: Part | None, scratch: Scratch
+    ) -> Iterator[Rows]:
+        rule = self.rule.playing(part)
+        for build, copy in enumerate(sides):
+            if isinstance(copy, Copy):
+                nests = copy.derived(self.token, partial(self._nests, build))
+                probe = partial(self._probe, 1 - build, rule, [nests])
+                yield from chain.from_iterable(each(probe, sides[1 - build]))
+                return
+        runs = all_held(sides, scratch)
+        # A side learns its verdicts by probing, so a second such side takes a second pass.
+        larger = LEFT if runs[LEFT].size >= runs[RIGHT].size else RIGHT
+        first, *second = [side for side in SIDES if rule.judges(side)] or [larger]
+        yield from self._pass(runs, first, rule.without_verdict(1 - first), scratch)
+        for side in second:
+            yield from self._pass(runs, side, rule.only_verdict(side), scratch)
+
+    def _nests(self, side: int, batch: Batch) -> Nests:
+        return Nests(self.bounds[side].of(batch))
+
+    def _pass(
+        self, runs: Sequence[Run], side: int, rule: JoinRule, scratch: Scratch
+    ) -> Iterator[Rows]:
+        if not runs[side].rows or not (rule.judges(side) or (rule.pairs and runs[1 - side].rows)):
+            return
+        for piece, parts in pieces(runs, scratch, rule.match_nulls, lambda it: it[1 - side]):
+            if piece is Piece.ONE_KEY:
+                yield from self._by_loads(parts, side, rule, scratch)
+            else:
+                nests = self._nests(
+                    1 - side, concat(parts[1 - side] if piece is Piece.FITS else ())
+                )
+                probe = partial(self._probe, side, rule, [nests])
+                yield from chain.from_iterable(each(probe, parts[side]))
+
+    def _by_loads(
+        self, runs: Sequence[Run], side: int, rule: JoinRule, scratch: Scratch
+    ) -> Iterator[Rows]:
+        def loads(at: int) -> Iterator[Bounded]:
+            bounds = self.bounds[at]
+            ordered = sort_run(runs[at], scratch, lambda it: ranks_of(bounds.start(it.values)))
+            return each(bounds.of, rebatched(ordered, scratch.table_bytes // 3))
+
+        spans = []
+        for built in filter(_starts, loads(1 - side)):
+            run = scratch.run(built.batch.slices(scratch.chunk_bytes))
+            with comparing(built.ends):
+                spans.append((built.starts[0], max(built.ends), run))
+        for load in loads(side):
+            yield rule.unmatched_rows(side, load.void)
+            if load.starts:
+                with comparing(load.ends, [start for start, _, _ in spans]):
+                    start, end = load.starts[0], max(load.ends)
+                    near = [run for low, high, run in spans if not (end < low or high < start)]
+                nests = (self._nests(1 - side, concat(run)) for run in near)
+                yield from self._probe(side, rule, nests, load.batch)
+
+    def _probe(
+        self, side: int, rule: JoinRule, indexes: Iterable[Nests], whole: Batch
+    ) -> Iterator[Rows]:
+        batch, starts, ends, void = self.bounds[side].of(whole)
+        matched: set[int] = set()
+        for nests in indexes:
+            for own, others in self._meetings(side, nests, batch.keys, starts, ends, rule):
+                if rule.pairs or rule.where:
+                    values = [gather(batch.values, own), gather(nests.batch.values, others)]
+                    keys = (
+                        gather(batch.keys, own)
+                        if side == LEFT
+                        else gather(nests.batch.keys, others)
+                    )
+                    lefts, rights = values[:: 1 if side == LEFT else -1]
+                    rows: Rows = zip(keys, zip(lefts, rights))
+                    if rule.where:
+                        flags = [bool(rule.where(v, w)) for v, w in zip(lefts, rights)]
+                        rows, own = compress(rows, flags), list(compress(own, flags))
+                    if rule.pairs:
+                        yield rows
+                if rule.judges(side):
+                    matched.update(own)
+            if not rule.pairs and len(matched) == len(batch):
+                break
+        yield rule.verdict_rows(side, batch, map(matched.__contains__, range(len(batch))))
+        yield rule.unmatched_rows(side, void)
+
+    def _meetings(
+        self,
+        side: int,
+        nests: Nests,
+        keys: list[Any],
+        starts: list[Any],
+        ends: list[Any],
+        rule: JoinRule,
+    ) -> Iterator[tuple[Sequence[int], Sequence[int]]]:
+        """Positions of probes beside those of the indexed rows that they meet, some at a time."""
+        # Whether a start may touch the other row's end: the indexed row's, and then the probe's.
+        may_touch = self._may_touch(1 - side), self._may_touch(side)
+        find_last = bisect_right if may_touch[0] else bisect_left
+        find_first = bisect_left if may_touch[1] else bisect_right
+
+        def search(own: Sequence[int], levels: Sequence[_Level]) -> Iterator[tuple[Any, Any]]:
+            lows, highs = (
+                (starts, ends) if own is everyone else (gather(starts, own), gather(ends, own))
+            )
+            with comparing(lows, [level.starts[0] for level in levels[:64] if level.rows]):
+                firsts = mapped(find_first, list(map(_ends, levels)), lows)
+                lasts = mapped(find_last, list(map(_starts, levels)), highs)
+            counts = list(map(sub, lasts, firsts))
+            if max(counts, default=0) <= 1 or not (rule.pairs or rule.where):
+                flags = list(map(lt, firsts, lasts))
+                lists = map(_rows, compress(levels, flags))
+                yield list(compress(own, flags)), list(map(getitem, lists, compress(firsts, flags)))
+                return
+            probes = chain.from_iterable(map(repeat, own, counts))
+            met = chain.from_iterable(map(getitem, map(_rows, levels), map(slice, firsts, lasts)))
+            while some := list(islice(probes, _MOST_PAIRS_AT_ONCE)):
+                yield some, list(islice(met, len(some)))
+
+        everyone = range(len(keys))
+        pending = [search(everyone, mapped(nests.outermost.get, keys, repeat(_NO_LEVEL)))]
+        while pending:
+            found = next(pending[-1], None)
+            if found is None:
+                pending.pop()
+                continue
+            yield found
+            if nests.inside and (rule.pairs or rule.where):
+                inside = list(map(nests.inside.get, found[1]))
+                if len(found[0]) < _MOST_PAIRS_AT_ONCE:  # that search is over: let go of it
+                    pending[-1] = iter(list(pending[-1]))
+                if not all(map(not_, inside)):
+                    deeper = list(compress(found[0], inside))
+                    pending.append(search(deeper, list(filter(None, inside))))
+
+    def _may_touch(self, side: int) -> bool:
+        """Whether a row of `side` that starts where one of the other side ends still meets it."""
+        own, other = self.bounds[side], self.bounds[1 - side]
+        has_start = own.end is None or own.closed in ("left", "both")
+        return has_start and (other.end is None or other.closed in ("right", "both"))

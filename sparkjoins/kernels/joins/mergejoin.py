@@ -1,0 +1,88 @@
+"""The streaming join of two sorted runs, with its output in key order.
+
+Both sides advance by windows. The rows before the frontier are complete on both sides, and join in
+a small table. The rows at the frontier may go on for any number of batches, so they go through
+runs, which spill.
+"""
+
+from __future__ import annotations
+
+import heapq
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, islice
+from typing import Any
+
+from sparkjoins.errors import KeyOrderError
+from sparkjoins.kernels.joins.hashjoin import hash_join, probe_all, validate
+from sparkjoins.kernels.joins.rules import LEFT, RIGHT, SIDES, JoinRule
+from sparkjoins.kernels.joins.table import Index, Table
+from sparkjoins.kernels.keys.equality import PLAIN
+from sparkjoins.kernels.keys.ordering import are_ranks, key_ranks, rank, require_chain
+from sparkjoins.kernels.rows.batch import Batch, Rows
+from sparkjoins.kernels.rows.sides import Side, all_held
+from sparkjoins.kernels.rows.sort import Cursor, frontier, sort_run
+from sparkjoins.kernels.rows.spill import Run, Scratch
+
+
+def sort_by_key(run: Run, scratch: Scratch) -> Run:
+    """The run in key order; keys that have no total order are refused."""
+    ordered = sort_run(run, scratch)
+    if not all(are_ranks(batch.keys) for batch in islice(ordered, 1)) or ordered.care > PLAIN:
+        previous: list[Any] = []
+        for batch in ordered:
+            ranks = previous + key_ranks(batch)
+            require_chain(ranks)
+            previous = ranks[-1:]
+    return ordered
+
+
+def merge_lane(
+    rule: JoinRule, must_order: bool, sides: Sequence[Side], role: None, scratch: Scratch
+) -> Iterator[Rows]:
+    runs = all_held(sides, scratch)
+    validate(runs, rule, scratch)
+    return merge_join(runs, rule, scratch, must_order)
+
+
+def merge_join(
+    runs: Sequence[Run], rule: JoinRule, scratch: Scratch, must_order: bool = True
+) -> Iterator[Rows]:
+    """Join in key order. Unless `must_order`, keys that have no order finish by hash."""
+    joined = [0, 0]
+    try:
+        runs = [sort_by_key(run, scratch) for run in runs]
+        cursors = [Cursor(run) for run in runs]
+        while all(cursor.has_more() for cursor in cursors):
+            limit = frontier(cursors)
+            window = [cursor.take(limit, bisect_left) for cursor in cursors]
+            at_limit = [scratch.run(cursor.take_all(limit, bisect_right)) for cursor in cursors]
+            yield _join_window(window, rule)
+            yield from hash_join(at_limit, rule, scratch)
+            joined = [cursor.taken for cursor in cursors]
+        for side in filter(rule.preserves, SIDES):
+            yield from (rule.unmatched_rows(side, batch) for batch in cursors[side].rest())
+    except KeyOrderError:
+        if must_order:
+            raise
+        rest = [scratch.run(_after(run, count)) for run, count in zip(runs, joined)]
+        yield from hash_join(rest, rule, scratch)
+
+
+def _join_window(window: Sequence[Batch], rule: JoinRule) -> Rows:
+    # Probe order is output order, so a side whose rows come out alone must be the probe.
+    probe = RIGHT if rule.judges(RIGHT) and not rule.judges(LEFT) else LEFT
+    build = 1 - probe
+    index = Index(window[build], rule.match_nulls)
+    rows = Table(index, build, rule.without_verdict(build)).probe(window[probe])
+    if not rule.judges(build):
+        return rows
+    table = Table(index, build, rule.only_verdict(build))
+    alone = list(chain.from_iterable(probe_all(table, [window[probe]])))
+    return heapq.merge(rows, alone, key=lambda row: rank(row[0])) if alone else rows
+
+
+def _after(batches: Iterable[Batch], count: int) -> Iterator[Batch]:
+    for batch in batches:
+        yield batch.slice(count)
+        count = max(0, count - len(batch))

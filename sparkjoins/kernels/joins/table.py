@@ -1,0 +1,199 @@
+"""The in-memory join: index one side by key, and probe it with batches of the other.
+
+The index maps a key to row positions. They count from 1, and position 0 holds the `missing` value,
+so a failed lookup is both false and the padding of an outer join. Output is assembled from C
+iterators, lazily and in probe order, and values are never compared. A pair carries its left key.
+
+The commonest join needs no positions: unique right keys, and nothing to remember about them. Its
+index maps each key straight to its value, which spares every probe two cache misses.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
+from itertools import chain, compress, repeat
+from typing import Any
+
+from sparkjoins.errors import DuplicateKeyError, show
+from sparkjoins.kernels.joins.rules import LEFT, RIGHT, SIDE_NAMES, JoinRule
+from sparkjoins.kernels.rows.batch import Batch, Rows
+from sparkjoins.kernels.rows.columns import consume, gather, lists_by_key, mapped
+from sparkjoins.kernels.rows.sides import Copy
+
+_PADDING = (0,)
+
+
+class Index:
+    """Rows by key, whatever the join type. Each form of it is built when first asked for."""
+
+    def __init__(self, batch: Batch, match_nulls: bool):
+        self.batch = batch
+        self._flags = batch.matchable(match_nulls)
+        self._keys = self._matchable(batch.keys)
+        self.count = len(self._keys)
+
+    @classmethod
+    def of(cls, copy: Copy, match_nulls: bool) -> Index:
+        return copy.derived(("index", match_nulls), lambda batch: cls(batch, match_nulls))
+
+    def _matchable(self, column: Sequence[Any]) -> Sequence[Any]:
+        return column if self._flags is None else list(compress(column, self._flags))
+
+    def _positions(self) -> Sequence[int]:
+        return self._matchable(range(1, len(self.batch) + 1))
+
+    @cached_property
+    def values(self) -> dict[Any, Any] | None:
+        """Each key's value, if no key repeats."""
+        values = dict(zip(self._keys, self._matchable(self.batch.values)))
+        return values if len(values) == self.count else None
+
+    @cached_property
+    def last(self) -> dict[Any, int]:
+        return dict(zip(self._keys, self._positions()))
+
+    @cached_property
+    def groups(self) -> dict[Any, list[int]]:
+        return lists_by_key(self._keys, self._positions())
+
+    def require_unique(self, owner: str) -> None:
+        if self.values is None:
+            ((key, _),) = Counter(self._keys).most_common(1)
+            raise DuplicateKeyError(
+                f"The key {show(key)} repeats in {owner}, which validate= requires to be unique. "
+                "Remove the repeats, or allow them with 'm' on that side."
+            )
+
+    def find(self, keys: Sequence[Any]) -> tuple[Sequence[Any], list[bool] | None]:
+        """The values of those keys that are in `values`, and their flags unless all are."""
+        assert self.values is not None
+        try:
+            return gather(self.values, keys), None
+        except KeyError:
+            flags = mapped(self.values.__contains__, keys)
+            return gather(self.values, list(compress(keys, flags))), flags
+
+
+def input_name(side: int) -> str:
+    return f"the {SIDE_NAMES[side]} input"
+
+
+class Table:
+    """An index under one join's rule, with the marks that its probes leave."""
+
+    def __init__(self, index: Index, side: int, rule: JoinRule):
+        self._index = index
+        self._side = side
+        self._rule = rule
+        self.marks: set[int] = {0}
+        is_simple = side == RIGHT and rule.pairs and not (rule.where or rule.judges(RIGHT))
+        self._direct = index.values if is_simple else None
+        if self._direct is None and (rule.pairs or rule.where):
+            self._values = [rule.missing[side], *index.batch.values]
+            self._keys = [None, *index.batch.keys] if side == LEFT else []
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether further probes can change nothing but their own verdicts."""
+        if self._rule.pairs:
+            return False
+        # Without `where` a key matches as a whole, and its last position stands for all of them.
+        return len(self.marks) > (self._index.count if self._rule.where else len(self._index.last))
+
+    def probe(self, batch: Batch) -> Rows:
+        """The pairs that `batch` makes, and its own verdict rows."""
+        rule, probe_side, index = self._rule, 1 - self._side, self._index
+        if self._direct is not None:
+            return self._probe_directly(self._direct, batch)
+        if rule.where:
+            return chain.from_iterable(self._probe_where(batch))
+        found = mapped(index.last.get, batch.keys, repeat(0))
+        if rule.judges(self._side):
+            self.marks.update(found)
+        if not rule.pairs:
+            return rule.verdict_rows(probe_side, batch, found)
+
+        keys, values = batch.keys, batch.values
+        if not rule.preserves(probe_side) and not all(found):
+            keys, values = list(compress(keys, found)), list(compress(values, found))
+            found = list(filter(None, found))
+        if len(index.last) == index.count:
+            return self._pairs(keys, values, found, found)
+        groups = mapped(index.groups.get, keys, repeat(_PADDING))
+        counts = list(map(len, groups))
+        return self._pairs(
+            chain.from_iterable(map(repeat, keys, counts)),
+            chain.from_iterable(map(repeat, values, counts)),
+            chain.from_iterable(groups),
+            chain.from_iterable(groups),
+        )
+
+    def _probe_directly(self, table: dict[Any, Any], batch: Batch) -> Rows:
+        found: Sequence[Any]
+        if self._rule.preserves(LEFT):
+            found = mapped(table.get, batch.keys, repeat(self._rule.missing[RIGHT]))
+        else:
+            found, flags = self._index.find(batch.keys)
+            batch = batch.select(flags)
+        return zip(batch.keys, zip(batch.values, found))
+
+    def mark(self, batch: Batch) -> None:
+        """Note which rows `batch` matches, without making the pairs."""
+        rows = self.probe(batch)
+        if self._rule.where:  # only this kind of probe leaves its marks as its rows are read
+            consume(rows)
+
+    def _pairs(
+        self,
+        keys: Iterable[Any],
+        values: Iterable[Any],
+        positions: Iterable[int],
+        positions_again: Iterable[int],
+    ) -> Rows:
+        built = map(self._values.__getitem__, positions)
+        if self._side != LEFT:
+            return zip(keys, zip(values, built))
+        own = self._keys
+        if self._rule.preserves(1 - self._side):
+            keys = (own[at] if at else key for at, key in zip(positions_again, keys))
+        else:
+            keys = map(own.__getitem__, positions_again)
+        return zip(keys, zip(built, values))
+
+    def _probe_where(self, batch: Batch) -> Iterator[Rows]:
+        rule, probe_side, groups = self._rule, 1 - self._side, self._index.groups
+        marking = rule.judges(self._side)
+        matched = []
+        for key, value in batch.rows():
+            passing = self._passing(groups.get(key, ()), value)
+            if not (rule.pairs or marking):
+                matched.append(any(passing))
+                continue
+            kept = list(passing)
+            matched.append(bool(kept))
+            if marking:
+                self.marks.update(kept)
+            if rule.pairs and (kept or rule.preserves(probe_side)):
+                at = kept or _PADDING
+                yield self._pairs(repeat(key), repeat(value), at, at)
+        if not rule.pairs:
+            yield rule.verdict_rows(probe_side, batch, matched)
+
+    def _passing(self, group: Iterable[int], value: Any) -> Iterator[int]:
+        where, values = self._rule.where, self._values
+        assert where is not None
+        if self._side == LEFT:
+            return (at for at in group if where(values[at], value))
+        return (at for at in group if where(value, values[at]))
+
+    def verdict_rows(self) -> Rows:
+        """The build side's verdict rows. Every probe's rows must have been read."""
+        if not self._rule.judges(self._side):
+            return ()
+        build = self._index.batch
+        positions: Iterable[int | None] = range(1, len(build) + 1)
+        if not self._rule.where:
+            positions = mapped(self._index.last.get, build.keys)
+        return self._rule.verdict_rows(self._side, build, map(self.marks.__contains__, positions))

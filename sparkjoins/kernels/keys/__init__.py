@@ -1,0 +1,1 @@
+"""What keys mean: equality, hashes, order, and summaries of many."""

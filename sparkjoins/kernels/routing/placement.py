@@ -1,0 +1,88 @@
+"""Placements: which task a key belongs to.
+
+`slots(batch)` gives each row a number below `tasks * lanes`. Its remainder by `tasks` is the task.
+Each slot is a lane there: a slice of the task's keys that is joined on its own.
+"""
+
+from __future__ import annotations
+
+from bisect import bisect_left
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import repeat
+from typing import Any, Union
+
+from sparkjoins.errors import KeyOrderError
+from sparkjoins.kernels.keys.equality import ATOMIC
+from sparkjoins.kernels.keys.hashing import mixed, spark_hashes, stable_hashes
+from sparkjoins.kernels.keys.ordering import comparing, key_ranks
+from sparkjoins.kernels.rows.batch import Batch
+from sparkjoins.kernels.rows.columns import mapped, whole
+
+WEAK_BITS = 24
+
+
+@dataclass(frozen=True)
+class HashPlacement:
+    """Spark's own hash partitioning, or with `mixing`, one that breaks up patterns in the keys."""
+
+    tasks: int
+    lanes: int = 1
+    pin: bool = True
+    mixing: bool = False
+
+    def slots(self, batch: Batch) -> list[int]:
+        count = self.tasks * self.lanes
+        if self.mixing:
+            return [value % count for value in mixed_hashes(batch)]
+        hashes = map(hash, batch.keys) if batch.care == ATOMIC else spark_hashes(batch, self.pin)
+        return whole([value % count for value in hashes], len(batch))
+
+
+def mixed_hashes(batch: Batch) -> list[int]:
+    return [value >> WEAK_BITS for value in mixed(stable_hashes(batch))]
+
+
+@dataclass(frozen=True)
+class FunctionPlacement:
+    """A partition function of the user's, applied as `RDD.partitionBy` does."""
+
+    tasks: int
+    function: Callable[[Any], int]
+    lanes = 1
+
+    def slots(self, batch: Batch) -> list[int]:
+        function, tasks = self.function, self.tasks
+        return [function(key) % tasks for key in batch.keys]
+
+
+@dataclass(frozen=True)
+class RangePlacement:
+    """Task i holds the ranks above bound i - 1, up to and including bound i."""
+
+    bounds: list[Any]
+    must_order: bool = True  # otherwise a key that compares with no bound goes to the first task
+    lanes = 1
+
+    @property
+    def tasks(self) -> int:
+        return len(self.bounds) + 1
+
+    def slots(self, batch: Batch) -> list[int]:
+        ranks = key_ranks(batch)
+        try:
+            with comparing(self.bounds, ranks):
+                return whole(list(map(bisect_left, repeat(self.bounds), ranks)), len(ranks))
+        except KeyOrderError:
+            if self.must_order:
+                raise
+        return mapped(self._locate_or_first, ranks)
+
+    def _locate_or_first(self, rank: Any) -> int:
+        try:
+            return bisect_left(self.bounds, rank)
+        except TypeError:
+            return 0
+
+
+Placement = Union[HashPlacement, FunctionPlacement, RangePlacement]

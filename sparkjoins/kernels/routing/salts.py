@@ -1,0 +1,99 @@
+"""Digests of values, which spread the rows that one partition holds of one key.
+
+A digest depends on the value's content alone: never on the row's position, the batch that it came
+in, a random number or an address. A value of an unknown type has a constant digest.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterable, Sequence
+from decimal import Decimal
+from itertools import chain, islice, repeat
+from math import isnan
+from operator import ne
+from typing import Any
+from uuid import UUID
+
+from sparkjoins.kernels.keys.equality import ATOMS
+from sparkjoins.kernels.rows.columns import by_group, consume, whole
+
+_SCALARS = ATOMS | {float}
+_SCALARS_AND_NONE = _SCALARS | {type(None)}
+_DEEPEST = 6
+# Each value is visited several times, so take few enough to stay in the cache.
+_ROWS_AT_ONCE = 512
+
+
+def value_digests(values: Sequence[Any]) -> list[int]:
+    digests: list[int] = []
+    for start in range(0, len(values), _ROWS_AT_ONCE):
+        digests += _digests(values[start : start + _ROWS_AT_ONCE])
+    return digests
+
+
+def _digests(values: Sequence[Any]) -> list[int]:
+    try:
+        # A tuple's hash mixes the bits of its item's, and is the cheapest way to do so.
+        return whole(list(map(hash, zip(_canonical(values, 0)))), len(values))
+    except Exception:  # a value that objects to being read must not fail the join
+        return [_digests([value])[0] for value in values] if len(values) > 1 else [0]
+
+
+def _canonical(values: Sequence[Any], depth: int) -> Sequence[Any]:
+    """For each value, something with a stable hash that depends on its content alone.
+
+    Containers are taken apart a level at a time, so that rows of one shape never meet a loop in
+    Python.
+    """
+    kinds = set(map(type, values))
+    if _hash_by_content(values, kinds):
+        return values
+    if kinds <= _SCALARS_AND_NONE:
+        return [0 if value is None or value != value else value for value in values]
+    if len(kinds) > 1:
+        return by_group(list(map(type, values)), values, lambda alike: _canonical(alike, depth))
+    return _canonical_of_kind(kinds.pop(), values, depth + 1)
+
+
+def _hash_by_content(values: Sequence[Any], kinds: set[type]) -> bool:
+    """Whether all are scalars other than None and NaN. May say no when they are."""
+    if kinds == {float}:
+        return not isnan(sum(values))
+    return kinds <= _SCALARS and not (float in kinds and any(map(ne, values, values)))
+
+
+def _canonical_of_kind(kind: type, values: Sequence[Any], depth: int) -> Sequence[Any]:
+    if depth > _DEEPEST:
+        return [0] * len(values)
+    if issubclass(kind, (tuple, list, set, frozenset)):
+        items: list[Any] = []
+        consume(map(items.extend, values))
+        if kind is tuple and _are_plain_records(items, len(items) // len(values)):
+            return values
+        container = tuple if issubclass(kind, Sequence) else frozenset
+        return _regrouped(_canonical(items, depth), values, container)
+    if issubclass(kind, dict):
+        names = _canonical(list(chain.from_iterable(values)), depth)
+        items = list(chain.from_iterable(map(dict.values, values)))
+        return _regrouped(zip(names, _canonical(items, depth)), values, frozenset)
+    if kind is Decimal or kind is UUID:
+        return list(map(str, values))
+    if dataclasses.is_dataclass(kind):
+        names = [field.name for field in dataclasses.fields(kind) if field.compare]
+        fields = [[getattr(value, name, None) for name in names] for value in values]
+        return _canonical_of_kind(list, fields, depth)
+    if kind.__module__ == "numpy" and hasattr(kind, "dtype"):
+        return [value.tobytes() if value.dtype.kind in "biufMmSU" else 0 for value in values]
+    return [0] * len(values)
+
+
+def _are_plain_records(items: list[Any], width: int) -> bool:
+    """Checked a field at a time, since a field mostly holds one type."""
+    step = max(width, 1)
+    columns = (items[at::step] for at in range(step))
+    return all(_hash_by_content(column, set(map(type, column))) for column in columns)
+
+
+def _regrouped(items: Iterable[Any], like: Sequence[Any], container: type) -> list[Any]:
+    return list(map(container, map(islice, repeat(iter(items)), map(len, like))))

@@ -1,0 +1,110 @@
+"""The unit of work: a cache-sized column of keys beside a column of values.
+
+A batch has to be freed before the next is made, so that the next gets the same memory while that
+is still in the processor's cache. Holding on to one, as a generator's loop variable does, can
+double the time of a whole stage. The main paths therefore use `each`, or `del` the variable.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import compress, repeat, takewhile
+from operator import not_
+from typing import Any
+
+from sparkjoins.kernels.keys.equality import ATOMIC, care_for, matchable_flags
+from sparkjoins.kernels.rows.columns import each, gather
+from sparkjoins.kernels.rows.sizing import weigh_rows
+
+Rows = Iterable[tuple[Any, Any]]
+
+
+class Batch:
+    """Rows as two columns, with their estimated bytes in memory and the care their keys need."""
+
+    __slots__ = ("care", "keys", "size", "values")
+
+    def __init__(self, keys: list[Any], values: list[Any], size: int, care: int | None = None):
+        self.keys = keys
+        self.values = values
+        self.size = size
+        self.care = care_for(keys) if care is None else care
+
+    @classmethod
+    def of(cls, keys: list[Any], values: list[Any]) -> Batch:
+        return cls(keys, values, weigh_rows(keys) + weigh_rows(values))
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    def rows(self) -> Iterator[tuple[Any, Any]]:
+        return zip(self.keys, self.values)
+
+    def part(self, keys: list[Any], values: list[Any]) -> Batch:
+        """Some of these rows, with their share of the size."""
+        return Batch(keys, values, self.size * len(keys) // max(len(self), 1), self.care)
+
+    def select(self, flags: Sequence[Any] | None) -> Batch:
+        if flags is None:
+            return self
+        return self.part(list(compress(self.keys, flags)), list(compress(self.values, flags)))
+
+    def take(self, positions: Sequence[int]) -> Batch:
+        return self.part(list(gather(self.keys, positions)), list(gather(self.values, positions)))
+
+    def reject(self, flags: Iterable[Any]) -> Batch:
+        return self.select(list(map(not_, flags)))
+
+    def slice(self, start: int, stop: int | None = None) -> Batch:
+        return self.part(self.keys[start:stop], self.values[start:stop])
+
+    def slices(self, size: int) -> Iterator[Batch]:
+        """Consecutive parts of about `size` bytes."""
+        step = max(1, len(self) * size // max(self.size, 1))
+        return (self.slice(start, start + step) for start in range(0, len(self), step))
+
+    def with_values(self, values: list[Any]) -> Batch:
+        return Batch(self.keys, values, self.size, self.care)
+
+    def matchable(self, match_nulls: bool) -> list[bool] | None:
+        """A flag per row, or None if every key can match."""
+        return matchable_flags(self.keys, match_nulls, self.care)
+
+    def only_matchable(self, match_nulls: bool) -> Batch:
+        return self.select(self.matchable(match_nulls))
+
+    def only_keys(self) -> Batch:
+        return Batch(self.keys, [None] * len(self), weigh_rows(self.keys), self.care)
+
+    def distinct_keys(self) -> Batch:
+        """Each key once, with no value."""
+        keys = list(dict.fromkeys(self.keys))
+        return Batch(keys, [None] * len(keys), weigh_rows(keys), self.care)
+
+
+Batches = Iterator[Batch]
+
+
+def concat(batches: Iterable[Batch]) -> Batch:
+    whole = Batch([], [], 0, ATOMIC)
+    for batch in batches:
+        whole.keys += batch.keys
+        whole.values += batch.values
+        whole.size += batch.size
+        whole.care = max(whole.care, batch.care)
+    return whole
+
+
+def rebatched(batches: Iterable[Batch], size: int) -> Batches:
+    """The same rows, in batches of at least `size` bytes but for the last."""
+    return takewhile(len, each(_next_batch, repeat(filter(None, batches)), repeat(size)))
+
+
+def _next_batch(batches: Batches, size: int) -> Batch:
+    pending: list[Batch] = []
+    for batch in batches:
+        pending.append(batch)
+        size -= batch.size
+        if size <= 0:
+            break
+    return pending[0] if len(pending) == 1 else concat(pending)

@@ -1,0 +1,1 @@
+"""Range layouts: making, saving and loading them."""

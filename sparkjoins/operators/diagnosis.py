@@ -1,0 +1,161 @@
+"""Why a join gives so few rows, or so many: exact counts of its keys, and hints."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+from functools import partial, reduce
+from typing import Any, NamedTuple
+
+from sparkjoins.errors import show
+from sparkjoins.execution.context import Execution
+from sparkjoins.execution.partitioners import HashPartitioner
+from sparkjoins.execution.source import Source
+from sparkjoins.kernels.joins.census import Census, count_keys, key_counts, take_census
+from sparkjoins.kernels.joins.rules import SIDE_NAMES, SIDES
+from sparkjoins.kernels.rows.columns import each
+from sparkjoins.kernels.rows.records import Reader
+from sparkjoins.planning.colocation import Operator, Setting, colocate, task_count
+from sparkjoins.planning.nodes import Apply, Result, Scan
+from sparkjoins.planning.render import html_card, text_card
+from sparkjoins.planning.statistics import Profile, types_cannot_match
+
+
+@dataclass(frozen=True)
+class SideReport:
+    rows: int
+    distinct_keys: int  # that can match
+    null_keys: int  # rows whose key is or holds None or NaN
+    repeated_keys: int
+    unmatched_rows: int
+    unmatched_examples: list[Any]  # keys, those with most rows first
+
+
+class MultiplyingKey(NamedTuple):
+    key: Any
+    left_rows: int
+    right_rows: int
+
+
+@dataclass(frozen=True, repr=False)
+class Diagnosis:
+    """Print it, or leave it at the end of a notebook's cell."""
+
+    pairs: int
+    left: SideReport
+    right: SideReport
+    multiplying_keys: list[MultiplyingKey]
+    hints: list[str]
+
+    def to_dict(self) -> dict[str, Any]:
+        """Everything in the report, ready for JSON. Keys are given as shortened reprs."""
+        sides = {
+            name: asdict(
+                replace(side, unmatched_examples=list(map(_brief, side.unmatched_examples)))
+            )
+            for name, side in zip(SIDE_NAMES, (self.left, self.right))
+        }
+        multiplying = [it._replace(key=_brief(it.key))._asdict() for it in self.multiplying_keys]
+        return {"pairs": self.pairs, **sides, "multiplying_keys": multiplying, "hints": self.hints}
+
+    def _sections(self) -> list[tuple[str, list[str]]]:
+        multiplying = [
+            f"{_brief(key)}: {left:,} x {right:,} rows"
+            for key, left, right in self.multiplying_keys
+        ]
+        sections = [
+            ("hints", self.hints),
+            ("left", _describe(self.left)),
+            ("right", _describe(self.right)),
+            ("multiply most", multiplying),
+        ]
+        return [(heading, lines) for heading, lines in sections if lines]
+
+    def _summary(self) -> str:
+        return f"An inner join gives {_count(self.pairs, 'row')}."
+
+    def __repr__(self) -> str:
+        return text_card(self._summary(), self._sections())
+
+    def _repr_html_(self) -> str:
+        return html_card("diagnosis", self._summary(), self._sections())
+
+
+def _brief(key: Any) -> str:
+    return show(key, 60)
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def _describe(side: SideReport) -> list[str]:
+    examples = ", ".join(map(_brief, side.unmatched_examples))
+    return [
+        f"{_count(side.rows, 'row')}, {_count(side.distinct_keys, 'key')} of which "
+        f"{side.repeated_keys:,} repeat, {_count(side.null_keys, 'row')} with a null key",
+        f"{_count(side.unmatched_rows, 'row')} unmatched{f', such as {examples}' * bool(examples)}",
+    ]
+
+
+def diagnose(
+    scans: Sequence[Scan], match_nulls: bool, setting: Setting, execution: Execution
+) -> Diagnosis:
+    step = partial(key_counts, match_nulls)
+    counts = [
+        Apply(scan, "count keys", lambda _, it: each(step, it), scan.profile) for scan in scans
+    ]
+    tasks = task_count([scan.profile for scan in scans], setting)
+    target = HashPartitioner(tasks, setting.pin, mixing=True)
+    counting = Operator("count", partial(count_keys, match_nulls), SIDES, keeps_keys=False)
+    counted = colocate(counting, counts, setting, target)
+    keys = Result(counted, Reader("the keys"), setting.memory_limit, Profile(tasks))
+    likening = Operator("compare", partial(take_census, match_nulls), [0], keeps_keys=False)
+    lanes = Result(
+        colocate(likening, [keys], setting, target),
+        Reader("the census", on=[]),
+        setting.memory_limit,
+        Profile(tasks),
+    )
+    source: Source = lanes.open(execution)
+    reports = source.reports(lambda _, batches: _total([c for it in batches for c in it.values]))
+    return _report(_total(execution.collect("diagnose", reports)), match_nulls)
+
+
+def _total(parts: Sequence[Census]) -> Census:
+    return reduce(Census.absorb, parts, Census())
+
+
+def _report(census: Census, match_nulls: bool) -> Diagnosis:
+    names = ("rows", "distinct_keys", "null_keys", "repeated_keys", "unmatched_rows")
+    left, right = (
+        SideReport(
+            **{name: counts[name] for name in names}, unmatched_examples=[key for _, key in it]
+        )
+        for counts, it in zip(census.counts, census.unmatched)
+    )
+    multiplying = [MultiplyingKey(*entry[1:]) for entry in census.multiplying]
+    hints = [
+        f"Keys differ {miss.value.partition('. ')[0]}, such as {_brief(near.left)} on the left and "
+        f"{_brief(near.right)} on the right. {miss.value.partition('. ')[2]}."
+        for miss, near in sorted(census.near_misses.items(), key=lambda it: -it[1].rows)
+    ]
+    types = [Profile(1, key_types=frozenset(own) - {"None"}) for own in census.types]
+    if not hints and not census.pairs and types_cannot_match(*types):
+        shown = [", ".join(sorted(profile.key_types)) for profile in types]
+        hints.append(f"The keys' types are never equal: left {shown[0]}, right {shown[1]}.")
+    if census.null_pairs:
+        hints.append(
+            f"Null keys match each other, and make {_count(census.null_pairs, 'row')}. Pass "
+            "match_nulls=False for SQL's rule."
+        )
+    elif not match_nulls and left.null_keys and right.null_keys:
+        hints.append("Both sides have null keys, which match nothing under match_nulls=False.")
+    for key, left_rows, right_rows in multiplying:
+        if min(left_rows, right_rows) > 1:
+            hints.append(
+                f"Keys repeat on both sides, so their rows multiply: {_brief(key)} alone makes "
+                f"{left_rows * right_rows:,}. Drop the repeats of one side, or join on more fields."
+            )
+            break
+    return Diagnosis(census.pairs, left, right, multiplying, hints)

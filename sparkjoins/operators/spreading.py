@@ -1,0 +1,32 @@
+"""The choice that operators with hot keys share: spread them, or not."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+
+from sparkjoins.planning.colocation import Operator, Setting, colocate
+from sparkjoins.planning.hotkeys import Demand
+from sparkjoins.planning.nodes import Exchange, Feed
+from sparkjoins.planning.plan import Choice
+
+
+def by_key(
+    operator: Operator,
+    inputs: Sequence[Feed],
+    setting: Setting,
+    demand: Demand = Demand(),
+    copied: Collection[int] = (),
+) -> Choice:
+    options = {"demand": demand, "copied": copied, "is_tentative": True}
+    tree = colocate(operator, inputs, setting, **options)  # type: ignore[arg-type]
+    if len(copied) == len(inputs) - 1 > 0:
+        reason = "Every input but one fits in each worker, so that one does not move."
+        return Choice("broadcast", reason, tree)
+    moves = bool(tree.labels(Exchange))
+    reason = "Rows meet by key, in one shuffle." if moves else "Equal keys are together already."
+    choices = [Choice("shuffle", reason, tree)]
+    if demand.geometry is not None:
+        tree = colocate(operator, inputs, setting, spreads=True, **options)  # type: ignore[arg-type]
+        reason = "Rows meet by key in one shuffle, and each hot key is spread over many tasks."
+        choices += [Choice("skew", reason, tree)] if tree.spread and tree.spread.cuts else []
+    return min(choices, key=lambda choice: choice.seconds(setting.cores))

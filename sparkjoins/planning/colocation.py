@@ -1,0 +1,343 @@
+"""The one place that brings rows together.
+
+An operator says what it needs and gives a kernel. This module alone leaves inputs where they are,
+broadcasts them, assembles their routers, spreads hot keys, and derives the result's partitioner.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from math import ceil, sqrt
+
+from sparkjoins.execution.exchange import Kernel, Receiver
+from sparkjoins.execution.lineage import LONGEST_CHAIN, ZIP_LENGTH, Chain, Lineage
+from sparkjoins.execution.partitioners import HashPartitioner, layout_of, mixed_hash, placement_of
+from sparkjoins.kernels.routing.placement import HashPlacement, Placement
+from sparkjoins.kernels.routing.router import Dealer, Router, Unmatchable
+from sparkjoins.kernels.rows.spill import Scratch
+from sparkjoins.planning.hotkeys import Demand, Spread, plain_loads, plan_spread
+from sparkjoins.planning.nodes import Broadcast, Exchange, Feed, InPlace, Join, Port
+from sparkjoins.planning.statistics import Basis, Profile
+from sparkjoins.spark.internals import Partitioner
+
+_BYTES_PER_TASK = 192 << 20  # as Python objects
+_ROWS_OUT_PER_TASK = 20_000_000
+_MOST_BUCKETS = 512
+# How much small rows typically grow, from Spark's compressed cache to Python's objects.
+_SWELLING = 16
+
+
+@dataclass(frozen=True)
+class Setting:
+    """All that a plan depends on besides the data."""
+
+    cores: int
+    memory_limit: int
+    broadcast_limit: int
+    num_partitions: int | None = None
+    pin: bool = False
+    most_result_bytes: int = 1 << 62
+
+
+@dataclass(frozen=True)
+class Operator:
+    """A kernel, and what it needs of its inputs besides equal keys in one lane."""
+
+    name: str
+    kernel: Kernel
+    preserved: Collection[int] = ()  # the inputs whose rows come out even if they match nothing
+    match_nulls: bool = True
+    only_keys: Collection[int] = ()  # the inputs of which each key, once, would do
+    sides: int | None = None  # of a lane, if more than the inputs
+    keeps_keys: bool = True  # whether the rows that come out have the keys that went in
+    sorts: bool = False  # whether it needs all of a task's keys in one lane, in key order
+    must_order: bool = True  # whether a key that fits no range is an error
+    keeps_order: bool = False  # whether rows must arrive in the order that stock gives them
+    regroups: bool = True  # whether it rests on equal keys being together
+    is_counted: bool = True  # in the plan's metrics
+
+
+def colocate(
+    operator: Operator,
+    inputs: Sequence[Feed],
+    setting: Setting,
+    target: Partitioner | None = None,
+    demand: Demand = Demand(),
+    *,
+    copied: Collection[int] = (),
+    spreads: bool = False,
+    is_tentative: bool = False,
+) -> Join:
+    """Equal keys meet as `target` says, or as suits the inputs. The `copied` go to every task."""
+    rest = [at for at in range(len(inputs)) if at not in copied]
+    room = setting.broadcast_limit
+    ports: dict[int, Port] = {}
+    for at in copied:
+        # The others' sizes are only estimates, so each may take what they are expected to leave.
+        others = sum(inputs[it].profile.size for it in copied if it != at)
+        ports[at] = Broadcast(
+            inputs[at], int(room - others), at in operator.only_keys, is_tentative
+        )
+    if len(rest) == 1 and (copied or not (operator.regroups or target)):
+        return _beside_copies(operator, inputs, setting, demand, ports, rest[0])
+    profiles = [inputs[at].profile for at in rest]
+    if target is None:
+        target = target_for(profiles, setting, demand.rows_out, may_reuse=not spreads)
+    stays = [] if spreads else _staying(rest, profiles, target)
+    is_cut_up = not (stays or operator.sorts or (operator.keeps_order and not operator.regroups))
+    lanes = _lanes_for(target.numPartitions, profiles, setting) if is_cut_up else 1
+    placement = placement_of(target, setting.pin, lanes, operator.must_order)
+    is_hashed = isinstance(placement, HashPlacement)
+
+    spread, loads = None, list[float]()
+    if isinstance(placement, HashPlacement) and demand.geometry is not None:
+        lone = sum(inputs[at].profile.unmatchable.rows for at in rest if at in operator.preserved)
+        if spreads:
+            spread = plan_spread(demand, profiles, placement, lone)
+            loads = list(spread.after)
+        else:
+            loads = plain_loads(demand, placement, lone if operator.match_nulls else 0.0)
+
+    claims = operator.keeps_keys and not spreads
+    for place, at in enumerate(rest):
+        if at in stays:
+            checked = placement_of(target, setting.pin) if operator.regroups else None
+            ports[at] = InPlace(inputs[at], target.numPartitions, checked)
+            continue
+        fate = Unmatchable.PLACE if at in operator.preserved else Unmatchable.DROP
+        # Spreading them costs the result its partitioner, which salting gives up anyway.
+        if fate is Unmatchable.PLACE and is_hashed and (spreads or not operator.match_nulls):
+            fate, claims = _spreading(inputs[at].profile, placement.tasks), False
+        ports[at] = _exchange(operator, inputs[at], at, place, target, placement, fate, spread)
+    receiver = Receiver(
+        operator.kernel,
+        operator.sides or len(inputs),
+        spread.roles if spread else {},
+        placement if isinstance(placement, HashPlacement) and operator.regroups else None,
+        operator.match_nulls,
+    )
+    if is_hashed and target.partitionFunc is not mixed_hash:
+        target = HashPartitioner(placement.tasks, setting.pin)
+    join = _join(operator, ports, receiver, setting, demand, placement.tasks, claims and target)
+    return replace(join, spread=spread, loads=loads)
+
+
+def _exchange(
+    operator: Operator,
+    feed: Feed,
+    side: int,
+    place: int,
+    target: Partitioner,
+    placement: Placement,
+    fate: Unmatchable,
+    spread: Spread | None,
+) -> Exchange:
+    fans, homes = (spread.fans[place], spread.homes) if spread else ([], ())
+    audits = operator.regroups
+    router = Router(placement, side, operator.match_nulls, fate, fans, homes, audits)
+    cuts = spread.cuts if spread else ()
+    by_value = sum(cut.key.rows[place] for cut in cuts if cut.deals[place].by_value)
+    kind = "mixed hash" if target.partitionFunc is mixed_hash else layout_of(target)
+    how = f"by {'your partitioner' if kind == 'custom' else kind}"
+    if any(len(fan.choices) > 1 for fan in fans):
+        salt = "time" if fans[0].slicer else "value" if by_value else "partition"
+        how += f", hot keys by {salt}"
+    elif fans:
+        how += ", hot keys copied"
+    only_keys = side in operator.only_keys
+    return Exchange(
+        feed,
+        how,
+        router,
+        only_keys,
+        bool(fans),
+        by_value,
+        operator.is_counted,
+        operator.keeps_order,
+    )
+
+
+def _beside_copies(
+    operator: Operator,
+    inputs: Sequence[Feed],
+    setting: Setting,
+    demand: Demand,
+    ports: dict[int, Port],
+    side: int,
+) -> Join:
+    """Every task has all of the other inputs, so this one's rows may lie anywhere."""
+    feed, profile = inputs[side], inputs[side].profile
+    tasks = setting.num_partitions or profile.partitions
+    if tasks > profile.partitions:
+        dealer = Dealer(tasks, side, by_value=True)
+        ports[side] = Exchange(feed, "evenly, by value", dealer, digested_rows=profile.rows)
+    else:
+        ports[side] = InPlace(feed, tasks)
+    claim = operator.keeps_keys and tasks == profile.partitions and profile.partitioner
+    join = _join(
+        operator, ports, Receiver(operator.kernel, len(inputs)), setting, demand, tasks, claim
+    )
+    # A key's output is made where its rows lie.
+    crowded = [
+        key.pairs * key.peaks[side] / key.rows[side]
+        for key in demand.keys
+        if key.peaks and key.rows[side]
+    ]
+    even = demand.rows_out / tasks
+    return replace(join, loads=[max([even, *crowded]), *[even] * (tasks - 1)])
+
+
+def gathered_into_first(join: Join, feed: Feed, kernel: Kernel) -> Join:
+    """The join with another kernel, whose first task is also given all the rows of `feed`."""
+    side = len(join.ports)
+    port = Exchange(feed, "into the first task", Dealer(1, side, by_value=False), is_counted=False)
+    profile = replace(join.profile, partitioner=None)
+    return replace(
+        join, ports=(*join.ports, port), receiver=Receiver(kernel, side + 1), profile=profile
+    )
+
+
+def _join(
+    operator: Operator,
+    ports: dict[int, Port],
+    receiver: Receiver,
+    setting: Setting,
+    demand: Demand,
+    tasks: int,
+    claim: Partitioner | bool | None,
+) -> Join:
+    ordered = tuple(ports[at] for at in sorted(ports))
+    profiles = [port.profile for port in ordered]
+    stayed = [port.profile.lineage.chain for port in ordered if isinstance(port, InPlace)]
+    tables = [(it.label, int(it.profile.size)) for it in ordered if isinstance(it, Broadcast)]
+    chain = Chain.after([*stayed, Chain(ZIP_LENGTH, frozenset(tables))])
+    is_known = all(it.basis not in (Basis.UNKNOWN, Basis.ASSUMED) for it in profiles)
+    profile = Profile(
+        tasks,
+        claim if isinstance(claim, Partitioner) else None,
+        lineage=Lineage(chain),
+        basis=Basis.ESTIMATED if is_known and demand.total else Basis.UNKNOWN,
+        rows=demand.rows_out,
+        size=demand.rows_out * sum(it.size / it.rows for it in profiles if it.rows),
+    )
+    limit = setting.broadcast_limit
+    return Join(
+        operator.name,
+        ordered,
+        receiver,
+        profile,
+        limit,
+        None,
+        (),
+        operator.sorts,
+        operator.is_counted,
+    )
+
+
+def _staying(sides: Sequence[int], profiles: Sequence[Profile], target: Partitioner) -> list[int]:
+    stays, length = [], ZIP_LENGTH
+    for side, profile in zip(sides, profiles):
+        # Searching for strays would run the user's functions a second time.
+        is_cheap = not (profile.may_stray and profile.is_computed and profile.layout == "hash")
+        fits = length + profile.lineage.chain.length <= LONGEST_CHAIN
+        if profile.partitioner == target and is_cheap and fits:
+            stays.append(side)
+            length += profile.lineage.chain.length
+    return stays
+
+
+def _spreading(profile: Profile, tasks: int) -> Unmatchable:
+    lone = profile.unmatchable
+    is_crowded = lone.peak > max(2 * lone.rows, profile.rows / 4) / tasks
+    if profile.partitions >= tasks and not is_crowded and profile.partitioner is None:
+        return Unmatchable.BY_PARTITION
+    is_rare = profile.coverage and lone.rows < profile.rows / tasks / 4
+    return Unmatchable.BY_PARTITION if is_rare else Unmatchable.BY_VALUE
+
+
+def _lanes_for(tasks: int, profiles: Sequence[Profile], setting: Setting) -> int:
+    """More lanes make smaller tables, but smaller blocks too. Odd, to break up patterned keys.
+
+    If even the smallest input is known to need many tables, more lanes spare it a second cut.
+    """
+    size = min(it.size or _SWELLING * (it.stored_bytes or 0) for it in profiles)
+    tables = int(2 * size) // Scratch(setting.memory_limit).table_bytes
+    return max(min(15, 128 // tasks), min(tables, _MOST_BUCKETS) // tasks) | 1
+
+
+def shared_partitioner(profiles: Sequence[Profile], setting: Setting) -> Partitioner | None:
+    """The partitioner that all the inputs have, if the result may have it too."""
+    first = profiles[0]
+    is_alike = all(profile.partitioner == first.partitioner for profile in profiles)
+    return (
+        first.partitioner
+        if is_alike and setting.num_partitions in (None, first.partitions)
+        else None
+    )
+
+
+def by_size(profiles: Sequence[Profile]) -> list[int]:
+    """The inputs' places, from the largest down, by the best measure that all of them have."""
+    sizes: list[float] = [profile.partitions for profile in profiles]
+    if all(profile.basis is not Basis.UNKNOWN for profile in profiles):
+        sizes = [profile.size for profile in profiles]
+    elif all(profile.stored_bytes is not None for profile in profiles):
+        sizes = [profile.stored_bytes or 0 for profile in profiles]
+    return sorted(range(len(profiles)), key=lambda at: -sizes[at])
+
+
+def input_to_keep(profiles: Sequence[Profile], setting: Setting, layout: str) -> int | None:
+    """An input with this layout, unless it is a small one that would squeeze a large one."""
+    tasks, order = task_count(profiles, setting), by_size(profiles)
+    for at in order:
+        own = profiles[at]
+        is_roomy = own.partitions >= max(min(tasks, setting.cores), tasks / 8)
+        fits = own.layout == layout and setting.num_partitions in (None, own.partitions)
+        if fits and (at == order[0] or is_roomy):
+            return at
+    return None
+
+
+def target_for(
+    profiles: Sequence[Profile], setting: Setting, rows_out: float = 0.0, may_reuse: bool = True
+) -> Partitioner:
+    if may_reuse:
+        kept = input_to_keep(profiles, setting, "hash")
+        own = shared_partitioner(profiles, setting) or (
+            kept is not None and profiles[kept].partitioner
+        )
+        if own:
+            return own
+    tasks = task_count(profiles, setting, rows_out)
+    return HashPartitioner(
+        tasks, setting.pin, _lands_unevenly(profiles[by_size(profiles)[0]], tasks)
+    )
+
+
+def task_count(profiles: Sequence[Profile], setting: Setting, rows_out: float = 0.0) -> int:
+    """By size where that is known. Never the sum of the inputs' counts, which grows in a chain."""
+    cores = setting.cores
+    if setting.num_partitions or not all(profile.is_measured for profile in profiles):
+        return setting.num_partitions or max(cores, *(profile.partitions for profile in profiles))
+    size, rows = sum(it.size for it in profiles), sum(it.rows for it in profiles)
+    needed = max(min(size / _BYTES_PER_TASK, rows), min(rows_out / _ROWS_OUT_PER_TASK, 8 * cores))
+    # A sample of some partitions can miss the large ones.
+    needed = max(needed, *(it.partitions / 8 for it in profiles if it.basis is not Basis.EXACT), 1)
+    return cores * ceil(needed / cores)
+
+
+def _lands_unevenly(profile: Profile, tasks: int) -> bool:
+    """Whether Spark's hash would crowd the distinct keys into some tasks, beyond chance."""
+    if len(profile.keys) < 64 or profile.distinct < 4 * tasks:
+        return False
+    mean = len(profile.keys) / tasks
+    fullest = max(Counter(key_hash % tasks for key_hash in profile.keys.values()).values())
+    return fullest > 1.4 * mean + 4 * sqrt(mean) + 4
+
+
+def room_for_tables(large: Profile, setting: Setting) -> float:
+    """What more may be broadcast to the tasks that stream `large`, with no shuffle between."""
+    chain = large.lineage.chain
+    return 0 if chain.length >= LONGEST_CHAIN else setting.broadcast_limit - chain.table_bytes

@@ -1,1 +1,0 @@
-"""Everything that runs kernels on Spark: reading inputs, the exchange, staging, layouts."""

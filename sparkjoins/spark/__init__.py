@@ -1,0 +1,1 @@
+"""What it takes to live inside PySpark: its private names, shipping and cleaning up."""

@@ -1,0 +1,169 @@
+"""PySpark's private attributes. With `graph`, the only module that touches them.
+
+A "raw" RDD is one whose elements are the byte strings that the JVM holds, with no pickling added.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+from struct import Struct
+from typing import TYPE_CHECKING, Any, Callable
+
+from py4j.java_gateway import is_instance_of  # type: ignore[import-untyped]
+from pyspark import RDD, Broadcast, SparkContext
+from pyspark.serializers import (
+    AutoBatchedSerializer,
+    BatchedSerializer,
+    FramedSerializer,
+    NoOpSerializer,
+    SpecialLengths,
+    UTF8Deserializer,
+)
+
+if TYPE_CHECKING:
+    from pyspark.core.rdd import Partitioner, PipelinedRDD, portable_hash
+else:  # the one name under which both PySpark 3.5 and 4 have them
+    from pyspark.rdd import Partitioner, PipelinedRDD, portable_hash  # noqa: F401
+
+Compute = Callable[[int, Iterable[Any]], Iterable[Any]]
+
+_KEY_KEEPERS = ("RDD.mapValues.", "RDD.flatMapValues.", "RDD.filter.")
+
+
+def java_class(sc: SparkContext, name: str) -> Any:
+    return _java_class(sc._jvm, name)
+
+
+@lru_cache(maxsize=64)
+def _java_class(jvm: Any, name: str) -> Any:
+    return getattr(jvm, name)
+
+
+def is_instance(sc: SparkContext, java_object: Any, name: str) -> bool:
+    return bool(is_instance_of(sc._gateway, java_object, name))
+
+
+def java_context(sc: SparkContext) -> Any:
+    return sc._jsc
+
+
+def setting(sc: SparkContext, name: str, default: str) -> str:
+    return str(sc._conf.get(name, default))
+
+
+def hadoop_configuration(sc: SparkContext) -> Any:
+    return java_context(sc).hadoopConfiguration()
+
+
+def temp_directory(sc: SparkContext) -> str:
+    """A driver-side folder that Spark removes with the context."""
+    return str(sc._temp_dir)
+
+
+def active_context() -> SparkContext | None:
+    return SparkContext._active_spark_context
+
+
+def is_stopped(sc: SparkContext) -> bool:
+    return sc._jsc is None
+
+
+def has_default_parallelism(sc: SparkContext) -> bool:
+    return bool(sc._conf.contains("spark.default.parallelism"))
+
+
+def has_special_tasks(rdd: RDD[Any]) -> bool:
+    """Whether it runs in a barrier stage, or under a resource profile of its own."""
+    return any(getattr(it, "is_barrier", False) or it.has_resource_profile for it in ancestors(rdd))
+
+
+def ancestors(rdd: RDD[Any]) -> Iterator[RDD[Any]]:
+    """The RDD and those that it was mapped from, newest first."""
+    step: Any = rdd
+    while step is not None:
+        yield step
+        step = step.prev if isinstance(step, PipelinedRDD) else None
+
+
+def keeps_keys(rdd: RDD[Any]) -> bool:
+    """Whether it was made by a stock call that cannot change a key, such as `mapValues`."""
+    function = getattr(rdd, "func", None)
+    for name in ("func", "f"):  # past the pipeline's wrapper, then past that of `map`
+        cells = dict(zip(_free_names(function), getattr(function, "__closure__", None) or ()))
+        function = cells[name].cell_contents if name in cells else function
+    is_stock = str(getattr(function, "__module__", "")).startswith("pyspark.")
+    return is_stock and getattr(function, "__qualname__", "").startswith(_KEY_KEEPERS)
+
+
+def _free_names(function: Any) -> tuple[str, ...]:
+    is_stock = str(getattr(function, "__module__", "")).startswith("pyspark.")
+    return getattr(getattr(function, "__code__", None), "co_freevars", ()) if is_stock else ()
+
+
+def taken_apart(rdd: RDD[Any]) -> tuple[RDD[Any], Compute | None]:
+    """What the JVM feeds a worker for this RDD, and the functions that the worker then applies."""
+    if not isinstance(rdd, PipelinedRDD) or not rdd._is_pipelinable() or rdd.is_barrier:
+        return rdd, None
+    return RDD(rdd._prev_jrdd, rdd.ctx, rdd._prev_jrdd_deserializer), rdd.func
+
+
+def frame_loader(rdd: RDD[Any]) -> Callable[[bytes], Any] | None:
+    """What turns each of `raw(rdd)`'s elements into a list of records, if the JVM holds such."""
+    serializer: Any = rdd._jrdd_deserializer
+    if isinstance(rdd, PipelinedRDD) and rdd._is_pipelinable():
+        return None
+    is_batched = type(serializer) in (BatchedSerializer, AutoBatchedSerializer)
+    if is_batched and isinstance(serializer.serializer, FramedSerializer):
+        return serializer.serializer.loads
+    return None
+
+
+def is_raw(rdd: RDD[Any]) -> bool:
+    return type(rdd._jrdd_deserializer) is NoOpSerializer
+
+
+def is_text(rdd: RDD[Any]) -> bool:
+    return isinstance(rdd._jrdd_deserializer, UTF8Deserializer)
+
+
+class _LineDeserializer(UTF8Deserializer):
+    """Reads the lines of `textFile` in half the time, with no Python call for each."""
+
+    def load_stream(self, stream: Any) -> Iterator[str | None]:
+        read, unpack = stream.read, Struct("!i").unpack
+        while (length := unpack(read(4))[0]) >= 0 or length == SpecialLengths.NULL:
+            yield read(length).decode() if length >= 0 else None
+
+
+def reading_lines_quickly(rdd: RDD[Any]) -> RDD[Any]:
+    stock: Any = rdd._jrdd_deserializer
+    if type(stock) is UTF8Deserializer and stock.use_unicode:
+        return RDD(rdd._jrdd, rdd.ctx, _LineDeserializer())
+    return rdd
+
+
+def raw(rdd: RDD[Any]) -> RDD[bytes]:
+    return RDD(rdd._jrdd, rdd.ctx, NoOpSerializer())
+
+
+def raw_output(rdd: RDD[bytes]) -> RDD[bytes]:
+    """Hand the bytes that a freshly mapped RDD yields to the JVM as they are."""
+    pipelined: Any = rdd
+    pipelined._bypass_serializer = True
+    return raw(rdd)
+
+
+def cached_bytes(rdd: RDD[Any]) -> int | None:
+    """The stored size of an RDD that is wholly in the cache, or else None. Runs no job."""
+    if rdd.is_cached:
+        wanted = rdd.id()
+        for stored in java_context(rdd.ctx).sc().getRDDStorageInfo():
+            if stored.id() == wanted and stored.numCachedPartitions() == stored.numPartitions():
+                return int(stored.memSize() + stored.diskSize())
+    return None
+
+
+def broadcast_parts(broadcast: Broadcast[Any]) -> tuple[Any, str]:
+    """A broadcast's JVM object, and the path of its temp file."""
+    return broadcast._jbroadcast, broadcast._path

@@ -1,0 +1,66 @@
+"""Contexts with unusual settings, one after another in one process."""
+
+import importlib
+import json
+import os
+import sys
+import time
+from operator import add
+from pathlib import Path
+
+from pyspark import SparkConf, SparkContext
+from pyspark.serializers import MarshalSerializer
+
+import sparkjoins as sj
+from tests.cluster.support import STRATEGIES
+
+
+def context(settings=(), **options):
+    conf = SparkConf().setAll([("spark.ui.enabled", "false"), *settings])
+    return SparkContext("local[2]", conf=conf, **options)
+
+
+def marshalled():
+    with context(serializer=MarshalSerializer()) as sc:
+        rows = sc.range(50, numSlices=2).keyBy(int)
+        counts = [getattr(sj, name)(rows, rows).count() for name in STRATEGIES]
+        counts.append(sj.broadcast_join(rows, rows, "full").count())
+        return [*counts, sj.count_distinct(rows), sj.diagnose(rows, rows).pairs]
+
+
+def small_results():
+    with context([("spark.driver.maxResultSize", "1m")]) as sc:
+        small = sc.range(3000, numSlices=2).map(lambda n: (n, os.urandom(1000)))
+        large = sc.range(100_000, numSlices=40).map(lambda n: (n, "x" * 200))
+        names = [name for name in STRATEGIES if name != "broadcast_join"]
+        return [getattr(sj, name)(large, small).count() for name in names]
+
+
+def streamed():
+    from pyspark.streaming import StreamingContext
+
+    with context() as sc, sj.install():
+        streaming, batches = StreamingContext(sc, 0.2), []
+        words = streaming.queueStream([sc.parallelize("abb", 2)]).map(lambda word: (word, 1))
+        counts = words.reduceByKey(add).join(words.groupByKey().mapValues(len))
+        counts.foreachRDD(lambda rdd: batches.append(sorted(rdd.collect())))
+        streaming.start()
+        deadline = time.monotonic() + 120
+        while not batches and time.monotonic() < deadline:
+            time.sleep(0.1)
+        streaming.stop(stopSparkContext=False)
+        return batches[:1]
+
+
+def imported_twice():
+    with context() as sc:
+        rows = sc.range(50, numSlices=2).keyBy(int)
+        first = sj.bloom_join(rows, rows).count()
+        for name in [name for name in sys.modules if name.startswith("sparkjoins")]:
+            del sys.modules[name]
+        return [first, importlib.import_module("sparkjoins").bloom_join(rows, rows).count()]
+
+
+if __name__ == "__main__":
+    seen = {it.__name__: it() for it in (marshalled, small_results, streamed, imported_twice)}
+    Path("seen.json").write_text(json.dumps(seen))

@@ -1,0 +1,146 @@
+"""Every call that spreads rows loses a shuffle file part way, with values that never repeat."""
+
+import json
+import os
+import sys
+import uuid
+from collections import Counter
+from functools import partial
+from itertools import combinations, product
+from pathlib import Path
+
+from pyspark import SparkConf, SparkContext
+
+import sparkjoins as sj
+
+ROWS, TASKS = 3000, 4
+IDS = range(ROWS)
+
+
+def changing(sc, partitions, key=lambda n: 0, rows=ROWS):
+    """(key, (id, fresh text)), in another order each time."""
+    tagged = sc.range(rows, numSlices=partitions).map(lambda n: (key(n), (n, uuid.uuid4().hex)))
+    return tagged.mapPartitions(lambda some: sorted(some, key=lambda row: row[1][1]))
+
+
+def first_id(row):
+    return row[1][0][0]
+
+
+def calls(sc, partitions):
+    """Each call's ids, as an RDD and as they should be."""
+    hot, one = changing(sc, partitions), sc.parallelize([(0, (0, None))], 1)
+    nulls = changing(sc, partitions, lambda n: None)
+    few, count = changing(sc, partitions, rows=120), {"num_partitions": TASKS}
+    moved = {"broadcast_limit": 0, **count}
+    joins = {
+        "join": lambda: sj.join(changing(sc, partitions, rows=10 * ROWS), one, "full", **count),
+        "skew_join": lambda: sj.skew_join(hot, one, "full", **count),
+        "named keys": lambda: sj.bloom_join(hot, one, "left", hot_keys={0: (ROWS, 1)}, **count),
+        "null keys": lambda: sj.shuffle_join(nulls, one, "left", match_nulls=False, **count),
+        "cogroup": lambda: sj.cogroup(nulls, match_nulls=False, **count).mapValues(
+            lambda it: it[0]
+        ),
+        "join_all": lambda: sj.join_all(
+            [changing(sc, partitions, rows=10 * ROWS), one, one], **moved
+        ),
+        "broadcast_join": lambda: sj.broadcast_join(
+            hot, one, side="right", num_partitions=partitions + 3
+        ),
+        "asof_join": lambda: sj.asof_join(
+            changing(sc, partitions, rows=10 * ROWS),
+            one,
+            left_time=lambda v: v[0] if v[0] % 2 else None,
+            right_time=0,
+            **count,
+        ),
+    }
+    if hasattr(sj, "interval_join"):
+        joins |= {
+            "interval_join": lambda: sj.interval_join(
+                changing(sc, partitions, rows=10 * ROWS),
+                one,
+                "left",
+                left_start=lambda v: v[0] if v[0] % 2 else None,
+                right_start=0,
+                right_end=1,
+                **moved,
+            ),
+            "sj.broadcast": lambda: sj.join(hot, sj.broadcast(one), num_partitions=partitions + 3),
+        }
+    for name, join in joins.items():
+        many = name in ("join", "join_all", "asof_join", "interval_join")
+        yield name, lambda join=join: join().map(first_id), range(10 * ROWS) if many else IDS
+    yield (
+        "self_pairs",
+        lambda: sj.self_pairs(changing(sc, partitions, rows=400), order_by=0, **count).map(
+            lambda row: (row[1][0][0], row[1][1][0])
+        ),
+        combinations(range(400), 2),
+    )
+    yield (
+        "cross_join",
+        lambda: sj.cross_join(few, few, **moved).map(lambda row: (row[0][1][0], row[1][1][0])),
+        product(range(120), repeat=2),
+    )
+    if hasattr(sj, "star_join"):
+        facts = changing(sc, partitions, rows=10 * ROWS)
+        yield (
+            "star_join",
+            lambda: sj.star_join(facts, {"one": sj.Dimension(one, left_on=0)}, **moved).map(
+                lambda row: row.fact[1][0]
+            ),
+            range(10 * ROWS),
+        )
+
+
+def lose_a_shuffle_file(root, marks, index, rows):
+    """The second task to finish deletes the largest file of the last shuffle."""
+    rows = list(rows)
+    (marks / str(index)).touch()
+    if len(os.listdir(marks)) >= 2 and not (marks / "lost").exists():
+        (marks / "lost").touch()
+        last = max(root.rglob("shuffle_*.data"), key=lambda file: file.stat().st_mtime_ns)
+        files = root.rglob(f"shuffle_{last.name.split('_')[1]}_*.data")
+        max(files, key=lambda file: file.stat().st_size).unlink()
+    return rows
+
+
+def outcome(sc, root, make, expected, drops_blocks):
+    rdd, marks = make(), root / uuid.uuid4().hex
+    marks.mkdir()
+    if drops_blocks:  # as if they had gone with their executor
+        for stored in sc._jsc.getPersistentRDDs().values():
+            stored.unpersist(True)
+    sc.setJobGroup(marks.name, "")
+    try:
+        found = Counter(
+            rdd.mapPartitionsWithIndex(partial(lose_a_shuffle_file, root, marks)).collect()
+        )
+    except Exception as error:
+        return "UnstableInputError" if "UnstableInputError" in str(error) else repr(error)[:2000]
+    tracker = sc.statusTracker()
+    jobs = map(tracker.getJobInfo, tracker.getJobIdsForGroup(marks.name))
+    stages = [tracker.getStageInfo(stage) for job in jobs for stage in job.stageIds]
+    if not any(stage and stage.currentAttemptId for stage in stages):
+        return "no stage ran again"
+    return "right" if found == Counter(expected) else "wrong rows"
+
+
+def main(root, situations):
+    conf = SparkConf().set("spark.shuffle.io.maxRetries", "0").set("spark.ui.enabled", "false")
+    conf.set("spark.local.dir", str(root)).set("spark.scheduler.minRegisteredResourcesRatio", "1")
+    conf.set("spark.task.maxFailures", "1").set("spark.locality.wait", "0")
+    seen = {}
+    with SparkContext("local-cluster[2,1,1024]", conf=conf) as sc:
+        for situation in situations:
+            partitions, drops_blocks = int(situation.split()[0]), "no blocks" in situation
+            seen[situation] = {
+                name: outcome(sc, root, make, ids, drops_blocks)
+                for name, make, ids in calls(sc, partitions)
+            }
+    (root / "seen.json").write_text(json.dumps(seen))
+
+
+if __name__ == "__main__":
+    main(Path.cwd(), sys.argv[1:])

@@ -1,0 +1,135 @@
+"""Objects that misbehave when they are weighed, digested, hashed or compared."""
+
+import os
+import tracemalloc
+from dataclasses import dataclass, field
+from itertools import count
+
+import pytest
+
+from sparkjoins.kernels.joins.hashjoin import hash_join
+from sparkjoins.kernels.joins.mergejoin import merge_join
+from sparkjoins.kernels.joins.reduce import combine_early
+from sparkjoins.kernels.joins.rules import JoinRule
+from sparkjoins.kernels.keys.hashing import key_hashes
+from sparkjoins.kernels.routing.salts import value_digests
+from sparkjoins.kernels.rows.records import Reader, batches_of
+from sparkjoins.kernels.rows.sizing import weigh, weigh_rows
+from sparkjoins.kernels.rows.spill import Scratch
+from tests import naive
+from tests.kernels.support import flat, run_of
+
+MB = 1 << 20
+
+
+@dataclass
+class Hostile(list):
+    unset: int = field(init=False)
+
+    def refuse(self, *_):
+        raise StopIteration
+
+    __sizeof__ = __lt__ = __len__ = __iter__ = refuse
+    nbytes = property(refuse)
+
+
+class Boastful:
+    nbytes = 1 << 60
+
+    def __sizeof__(self):
+        return 1 << 60
+
+
+def test_weighing_and_salting_take_any_object():
+    assert 0 < weigh([Hostile(), Boastful()]) < 1000
+    assert value_digests([1, Hostile(), 2]) == [*value_digests([1]), 0, *value_digests([2])]
+
+
+def test_weighing_follows_deep_nesting_and_rare_large_values():
+    nested = 0
+    for _ in range(100):
+        nested = [nested]
+    assert weigh([nested]) > 100 * 56
+    rows = [(n, bytes(MB) if n == 7 else b"") for n in range(1000)]
+    assert weigh_rows(rows, pickled=MB) > MB
+
+
+def test_chunks_notice_a_large_value_at_any_period():
+    for period in (2, 64, 1000):
+        rows = ((n, os.urandom(MB // 2) if n % period == 1 else b"") for n in range(150 * period))
+        assert max(sum(map(len, it.values)) for it in batches_of(rows, MB)) <= 33 * MB
+
+
+def test_early_totals_are_let_go_when_a_few_are_large():
+    scratch = Scratch(24 * MB, resident_bytes=lambda: tracemalloc.get_traced_memory()[0])
+    rows = ((n, b"%09d" % n * 111_111 if n % 500 == 250 else b"") for n in range(60_000))
+    tracemalloc.start()
+    groups = sum(map(len, combine_early(rows, max, scratch)))
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert groups == 60_000
+    assert peak < 24 * MB  # of 120 MB
+
+
+class Stopping:
+    """A key that raises StopIteration at one chosen call of any of its methods."""
+
+    calls, fatal = count(), -1
+
+    def __init__(self, n):
+        self._n = n
+
+    @property
+    def n(self):
+        if next(Stopping.calls) == Stopping.fatal:
+            raise StopIteration
+        return self._n
+
+    def __hash__(self):
+        return self.n
+
+    def __eq__(self, other):
+        return self.n == other.n
+
+    def __lt__(self, other):
+        return self.n < other.n
+
+    def __reduce__(self):
+        return Stopping, (self.n,)
+
+
+@pytest.mark.parametrize("kernel", [hash_join, merge_join])
+@pytest.mark.parametrize("how", ["inner", "full", "anti"])
+@pytest.mark.parametrize("budget", [2000, MB])
+def test_stop_iteration_at_any_point_is_never_the_end_of_the_data(kernel, how, budget):
+    def values(fatal):
+        Stopping.calls, Stopping.fatal, scratch = count(), fatal, Scratch(budget)
+        inputs = [[(Stopping(n % 5), n) for n in range(7)], [(Stopping(n), n) for n in range(2, 7)]]
+        runs = [run_of(rows, scratch) for rows in inputs]
+        return naive.bag(value for _, value in flat(kernel(runs, JoinRule.of(how), scratch)))
+
+    expected = values(-1)
+    for fatal in range(next(Stopping.calls)):
+        try:
+            assert values(fatal) == expected
+        except (RuntimeError, StopIteration) as error:
+            assert "StopIteration" in repr(error)
+
+
+@pytest.mark.parametrize("on", ["n", ["n"], lambda record: record.n])
+def test_stop_iteration_in_a_key_is_an_error(on):
+    Stopping.calls, Stopping.fatal = count(), 3
+    with pytest.raises(RuntimeError, match="StopIteration"):
+        list(Reader("a test", on).batches(map(Stopping, range(9)), MB))
+
+
+def test_a_cached_hash_is_not_spoilt_by_pinning():
+    class Caching:
+        cached = None
+
+        def __hash__(self):
+            self.cached = self.cached or hash((1, None))
+            return self.cached
+
+    key = Caching()
+    assert key_hashes([key]) == [hash(key)] == [hash(Caching())]

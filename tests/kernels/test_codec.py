@@ -1,0 +1,274 @@
+"""What comes out of a block is what pickle would give."""
+
+import copyreg
+import pickle
+import sys
+from collections import namedtuple
+from dataclasses import dataclass, field
+from datetime import date
+from decimal import Decimal
+from enum import Enum
+from typing import NamedTuple
+from uuid import UUID, SafeUUID
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from pyspark import Row, cloudpickle
+
+import sparkjoins as sj
+from sparkjoins.kernels.rows.batch import Batch
+from sparkjoins.kernels.rows.blocks import Encoder, Sorted, decode
+from sparkjoins.kernels.rows.spill import Scratch
+
+SLOTS = {"slots": True} if sys.version_info >= (3, 10) else {}
+Pair = namedtuple("Pair", "a b")
+Colour = Enum("Colour", "RED")
+
+
+class Typed(NamedTuple):
+    a: object
+    b: object
+
+
+class PairWithDict(Pair):
+    pass
+
+
+class Doubling(Pair):
+    def __new__(cls, a, b):
+        return super().__new__(cls, (a,), b)
+
+
+@dataclass
+class Mutable:
+    a: object
+    b: object
+
+
+class Child(Mutable):
+    pass
+
+
+@dataclass(frozen=True)
+class Frozen:
+    a: object
+    b: object = field(compare=False)
+
+
+@dataclass(frozen=True, **SLOTS)
+class FrozenSlots:
+    a: object
+    b: object
+
+
+class Plain:
+    def __init__(self, a, b):
+        self.a, self.b = a, b
+
+
+class Slots:
+    __slots__ = ("a", "b")
+    __init__ = Plain.__init__
+
+
+class SlotsAndDict(Slots):
+    def __init__(self, a, b):
+        self.a, self.c = a, b
+
+
+class Reduces(Plain):
+    def __reduce__(self):
+        return Reduces, (self.b, self.a)
+
+
+class GetsState(Plain):
+    def __getstate__(self):
+        return {"a": self.a}
+
+
+class SetsState(Plain):
+    def __setstate__(self, state):
+        vars(self).update(state, restored=True)
+
+
+class Wraps(Slots):
+    __slots__ = ()
+
+    def __setattr__(self, name, value):
+        super().__setattr__(name, [value])
+
+
+class Shadowed:
+    def __init__(self, a, b):
+        vars(self).update(a=a, b=b)
+
+    a = property(lambda self: 0, lambda self, value: None)
+
+
+class Registered(Plain):
+    pass
+
+
+class Listy(list):
+    def __init__(self, a, b):
+        super().__init__([a])
+        self.b = b
+
+
+copyreg.pickle(Registered, lambda it: (Plain, (it.a, None)))
+
+
+def with_extra(thing):
+    if hasattr(thing, "__dict__"):
+        vars(thing)["extra"] = 1
+    return thing
+
+
+def in_a_cycle(a, b):
+    thing = Mutable(a, [b])
+    thing.b.append(thing)
+    return thing
+
+
+def twice(a, b):
+    return (Plain(a, b),) * 2
+
+
+def backwards(a, b):
+    thing = object.__new__(Plain)
+    thing.b, thing.a = b, a
+    return thing
+
+
+TAKEN_APART = [
+    Pair,
+    Typed,
+    Mutable,
+    Child,
+    Frozen,
+    FrozenSlots,
+    Plain,
+    Slots,
+    lambda a, b: Row(a=a, b=b),
+]
+MAKERS = [
+    *TAKEN_APART,
+    *(PairWithDict, Doubling, SlotsAndDict, Reduces, GetsState, SetsState, Wraps, Shadowed),
+    *(Registered, Listy, in_a_cycle, twice, backwards),
+    lambda a, b: (a, b),
+    lambda a, b: [a, {"b": b}],
+    lambda a, b: Row(b=a, a=b),
+    lambda a, b: Row(a, b),
+]
+SCALARS = [
+    st.integers(),
+    st.text(max_size=2),
+    st.floats(),
+    st.decimals(),
+    st.uuids(),
+    st.dates(),
+    st.just(UUID(int=1, is_safe=SafeUUID.safe)),
+    st.sampled_from([None, sj.MISSING, Colour.RED]),
+    st.floats(width=32).map(np.float32),
+    st.floats().map(np.float64),
+    st.integers(0, 2**64 - 1).map(np.uint64),
+    st.integers(-9, 9).map(np.longlong),
+    st.booleans().map(np.bool_),
+    st.builds(np.datetime64, st.integers(0, 9), st.sampled_from(["D", "ns"])),
+    st.text("ab", max_size=2).map(np.str_),
+]
+# A column is mostly of one make, as real ones are, with a stranger now and then.
+makes = st.recursive(
+    st.sampled_from(SCALARS),
+    lambda inner: (
+        st.builds(st.builds, st.sampled_from(MAKERS), inner, inner)
+        | st.builds(st.one_of, inner, st.sampled_from([st.none(), st.just(sj.MISSING)]))
+        | st.builds(st.one_of, inner, inner)
+        | inner.map(lambda make: make | st.builds(Mutable, make, make).map(with_extra))
+    ),
+    max_leaves=4,
+)
+rows = st.tuples(makes, makes).flatmap(lambda it: st.lists(st.tuples(*it), min_size=1, max_size=5))
+
+
+def anatomy(thing, seen):
+    """Types, state in its order, and which mutable objects are one."""
+    if type(thing).__module__ in ("numpy", "decimal", "datetime") or isinstance(
+        thing, (Enum, float)
+    ):
+        return type(thing), repr(thing)
+    is_mutable = isinstance(thing, (Plain, Mutable, Slots, list))
+    if is_mutable and id(thing) in seen:
+        return "again", seen[id(thing)]
+    if is_mutable:
+        seen[id(thing)] = len(seen)
+    items = (
+        list(thing.items() if type(thing) is dict else thing)
+        if isinstance(thing, (tuple, list, dict))
+        else None
+    )
+    names = [name for name in copyreg._slotnames(type(thing)) if hasattr(thing, name)]
+    state = [*getattr(thing, "__dict__", {}).items(), *((it, getattr(thing, it)) for it in names)]
+    if items is None and not state:
+        return type(thing), repr(thing)
+    return (
+        type(thing),
+        [anatomy(it, seen) for it in items or ()],
+        [(k, anatomy(v, seen)) for k, v in state],
+    )
+
+
+def batch_of(rows):
+    return Batch([key for key, _ in rows], [value for _, value in rows], 1, care=0)
+
+
+@settings(max_examples=600)
+@given(rows)
+def test_the_codec_and_pickle_agree_on_types_state_and_equality(rows):
+    expected = pickle.loads(pickle.dumps(rows))
+    scatter = Scratch(1 << 30).scatter(1)
+    scatter.add(batch_of(rows), [0] * len(rows))
+    scattered = [block for ready in scatter.drain() for _, block in Sorted.blocks(ready)]
+    for blocks in ([Encoder(pickle.dumps).encode(batch_of(rows))], scattered):
+        found = list(decode(blocks).rows())
+        assert [anatomy(row, {}) for row in found] == [anatomy(row, {}) for row in expected]
+        assert list(map(is_equal, found, rows)) == list(map(is_equal, expected, rows))
+
+
+def is_equal(first, second):
+    try:
+        return bool(first == second)
+    except (RecursionError, ArithmeticError):  # a cycle, or a signalling NaN
+        return None
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        *TAKEN_APART,
+        lambda a, b: Decimal(a),
+        lambda a, b: UUID(int=a),
+        lambda a, b: np.int32(a),
+        lambda a, b: date.fromordinal(a + 1),
+    ],
+)
+def test_a_class_is_named_once_alone_or_in_an_outer_joins_tuples(make):
+    things = [make(n, [str(n)]) for n in range(9)]
+    for values in (things, [(it, make(1, 2) if n % 2 else None) for n, it in enumerate(things)]):
+        block = Encoder(pickle.dumps).encode(Batch(list(range(9)), values, 1))
+        assert block.forms
+        assert type(things[0]).__name__.encode() not in block.data.replace(b"SafeUUID", b"")
+
+
+def test_a_class_that_travels_by_value_is_not_in_the_blocks_data():
+    @dataclass(frozen=True, **SLOTS)
+    class Local:
+        n: int
+
+    Named = namedtuple("Named", "n")
+    values = [(Local(n), Named(n)) for n in range(5)]
+    block = Encoder(cloudpickle.dumps).encode(Batch(list(range(5)), values, 1))
+    assert len(block.data) < 100
+    assert decode([block]).values == values

@@ -1,0 +1,92 @@
+from functools import total_ordering
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from sparkjoins.kernels.joins.intervals import CLOSED, Bounds, IntervalJoin
+from sparkjoins.kernels.joins.rules import JoinRule
+from sparkjoins.kernels.rows.records import picker
+from sparkjoins.kernels.rows.spill import Scratch
+from tests import naive
+from tests.kernels.support import NAN, flat, rows_of, run_of, scratches
+
+bounds = st.one_of(st.integers(0, 9), st.integers(0, 9), st.sampled_from([None, NAN, 4.5]))
+rows = rows_of(
+    st.sampled_from([0, 0, 0, 1, None, NAN]), st.tuples(bounds, bounds, st.integers(0, 2))
+)
+has_ends = st.sampled_from([(False, True), (True, False), (True, True)])
+
+
+def joined(left, right, how, ends, closed, scratch, **options):
+    both = [
+        Bounds(
+            picker(0, "a test"),
+            picker(1, "a test") if has_end else None,
+            closed,
+            options.get("match_nulls", True),
+        )
+        for has_end in ends
+    ]
+    kernel = IntervalJoin(JoinRule.of(how, missing=("?", "?"), **options), both, "a token")
+    return flat(kernel([run_of(left, scratch), run_of(right, scratch)], None, scratch))
+
+
+@pytest.mark.parametrize("how", naive.HOWS)
+@given(
+    rows,
+    rows,
+    has_ends,
+    st.sampled_from(CLOSED),
+    scratches,
+    st.booleans(),
+    st.sampled_from([None, lambda v, w: v[2] < w[2]]),
+)
+def test_rows_are_the_naive_ones(how, left, right, ends, closed, scratch, match_nulls, where):
+    options = {"match_nulls": match_nulls, "where": where}
+    expected = naive.interval_join(left, right, how, ends, closed, missing="?", **options)
+    assert naive.bag(joined(left, right, how, ends, closed, scratch, **options)) == naive.bag(
+        expected
+    )
+
+
+@total_ordering
+class Counted:
+    comparisons = 0
+
+    def __init__(self, n):
+        self.n = n
+
+    def __eq__(self, other):
+        return self.n == other.n
+
+    def __lt__(self, other):
+        Counted.comparisons += 1
+        return self.n < other.n
+
+
+SHAPES = {
+    "nested, and missed": lambda n, count: (-count - n, -count + n + 1),
+    "one very long": lambda n, count: (n, n + 1) if n else (0, count),
+    "a few unbounded": lambda n, count: (n, n + 1) if n > 2 else (None, None),
+}
+
+
+@pytest.mark.parametrize("budget", [1 << 30, 300_000], ids=["in memory", "spilled"])
+@pytest.mark.parametrize(
+    ("shape", "how"),
+    [*((shape, "full") for shape in SHAPES.values()), (lambda n, count: (-n, count + n), "semi")],
+    ids=[*SHAPES, "nested, and all met"],
+)
+def test_comparisons_follow_input_plus_output(shape, how, budget):
+    def comparisons(count):
+        points = [(0, (Counted(n * 7 % count),)) for n in range(count)]
+        spans = [
+            (0, tuple(it if it is None else Counted(it) for it in shape(n, count)))
+            for n in range(count)
+        ]
+        Counted.comparisons = 0
+        assert len(joined(points, spans, how, (False, True), "left", Scratch(budget))) >= count
+        return Counted.comparisons
+
+    assert comparisons(4000) < 8 * comparisons(1000)
