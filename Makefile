@@ -30,7 +30,7 @@ lint: .venv/has-dev
 lab: java .venv/has-lab
 	PATH="$(CURDIR)/$(BIN):$$PATH" jupyter lab --ip 127.0.0.1 $(LAB_OPTIONS) notebooks
 
-bench: java .venv/has-dev
+bench: java .venv/has-bench
 	$(BIN)/python -m benchmarks.run $(WORKLOADS)
 
 java:

@@ -38,10 +38,10 @@ def messy_rows(seed, count, hot):
 
 def shuffles_since(rdd, *inputs):
     """The number of shuffles in Spark's lineage of `rdd` that are not in the inputs' own."""
-    return len(shuffles_behind(rdd).difference(*map(shuffles_behind, inputs)))
+    return len(_shuffles_behind(rdd).difference(*map(_shuffles_behind, inputs)))
 
 
-def shuffles_behind(rdd):
+def _shuffles_behind(rdd):
     seen, shuffles, pending = set(), set(), [rdd._jrdd.rdd()]
     while pending:
         node = pending.pop()

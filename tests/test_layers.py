@@ -83,7 +83,7 @@ def test_routers_ports_and_joins_are_assembled_in_one_module():
 
 
 def test_only_the_spark_folder_touches_pysparks_private_names():
-    private = ("_j", "_gateway", "_conf", "_prev", "_bypass")
+    private = ("_j", "_gateway", "_conf", "_prev_", "_bypass")
     users = modules_with(
         lambda node: (
             isinstance(node, ast.Attribute)

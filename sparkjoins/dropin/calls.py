@@ -156,7 +156,9 @@ def _grouped(
     for side, scan in enumerate(opened.scans):
         if len(opened.scans) == 1:  # stock groups each partition as it is, and so do we
             scan = replace(scan, profile=replace(scan.profile, may_stray=False))
-        step = partial(_prepared, side, slimming[side] if slimming else None)
+        step = partial(
+            _prepared, side if len(opened.scans) > 1 else None, slimming[side] if slimming else None
+        )
         inputs.append(Apply(scan, "keep what is needed" if slimming else "take the pairs", step))
     holds_pairs = opened.scans[0].source.holds_pairs
     kernel: Kernel = partial(by_identity, grouping)
@@ -179,7 +181,7 @@ def _run(
     return Plan[Any](name, Choice("shuffle", reason, tree), opened.execution).run()
 
 
-def _prepared(side: int, slimming: Slimming | None, task: Task, batches: Batches) -> Batches:
+def _prepared(side: int | None, slimming: Slimming | None, task: Task, batches: Batches) -> Batches:
     return tagged(
         side, task.partition, task.scratch, each(slimming, batches) if slimming else batches
     )

@@ -17,7 +17,7 @@ from itertools import chain
 from struct import Struct
 from typing import Any, Callable, Union
 
-from pyspark import RDD, StorageLevel
+from pyspark import RDD
 
 from sparkjoins.execution import retries
 from sparkjoins.execution.context import Execution
@@ -124,7 +124,7 @@ def _deliver(
             source = source.grouped(execution.sc.defaultParallelism)
         outputs.append(internals.raw_output(source.map(partial(_send, move.router), meter)))
         if move.router.deals_by_value:
-            execution.persist(outputs[-1], f"{source.name}, dealt", StorageLevel.DISK_ONLY)
+            retries.keep(outputs[-1], source.name, execution)
             watched.append((source.name, meter))
     shuffled = graph.shuffle(outputs, tasks, claim)
     return [retries.alarm(execution.sc, tasks, watched), shuffled] if watched else [shuffled]

@@ -17,7 +17,7 @@ from sparkjoins.execution.partitioners import HashPartitioner, layout_of
 from sparkjoins.execution.source import Source
 from sparkjoins.execution.task import Task
 from sparkjoins.kernels.routing.placement import Placement, RangePlacement
-from sparkjoins.kernels.routing.router import Router
+from sparkjoins.kernels.routing.router import Routing
 from sparkjoins.kernels.rows.batch import Batch, Batches
 from sparkjoins.kernels.rows.columns import each
 
@@ -36,17 +36,17 @@ def may_have_strayed(source: Source, pin: bool) -> bool:
 
 
 def stay(
-    source: Source, side: int, placement: Placement, may_stray: bool, execution: Execution
+    source: Source, side: int, placement: Placement, detour: Routing | None, execution: Execution
 ) -> list[Leg]:
-    """Leave the rows in place. Any that belong elsewhere move if `may_stray`, or are an error."""
-    if not may_stray:
+    """Leave the rows in place. Any that belong elsewhere take `detour`, or are an error."""
+    if detour is None:
         if not source.lineage.is_placed:
             source = source.through(partial(_checked, source.name, placement))
         return [Stay(source, side)]
     search = _searches[source.origin] = Metrics()
     strays = source.through(partial(_only_strays, placement, search.meter(execution.sc)))
     placed = source.through(partial(_without_strays, placement))
-    return [Stay(placed, side), Move(strays, Router(placement, side))]
+    return [Stay(placed, side), Move(strays, detour)]
 
 
 def _strays(batch: Batch, placement: Placement, index: int) -> list[bool] | None:

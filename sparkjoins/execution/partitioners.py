@@ -21,15 +21,14 @@ from sparkjoins.kernels.routing.placement import (
     mixed_hashes,
 )
 from sparkjoins.kernels.rows.batch import Batch
-from sparkjoins.spark.internals import Partitioner, active_context, portable_hash, setting
+from sparkjoins.spark.internals import Partitioner, active_context, is_local, portable_hash, setting
 from sparkjoins.spark.shipping import ship
 
 
 def must_pin(sc: SparkContext) -> bool:
     """Local workers fork from one process and share its addresses, so Spark's hash is stable."""
-    is_local = str(sc.master).partition("[")[0] == "local"
     forks = sys.platform != "win32" and setting(sc, "spark.python.use.daemon", "true") == "true"
-    return not (is_local and forks)
+    return not (is_local(sc) and forks)
 
 
 def mixed_hash(key: Any) -> int:

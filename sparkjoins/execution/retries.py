@@ -2,9 +2,9 @@
 
 Spark reruns a lost map task alone, though some tasks have read its first output already. If the
 values have changed, the second output puts rows elsewhere. So the output is kept, which makes good
-a lost shuffle file. If that copy is lost too, the task runs again and reports a digest of what it
-dealt. The driver hears this before Spark schedules anything further, and if the digest is another,
-it puts an error in the path of every task that reads the shuffle.
+a lost file or executor. If the copies are lost too, the task runs again and reports a digest of
+what it dealt. The driver hears this before Spark schedules anything further, and if the digest is
+another, it puts an error in the path of every task that reads the shuffle.
 """
 
 from __future__ import annotations
@@ -12,14 +12,22 @@ from __future__ import annotations
 import pickle
 from collections.abc import Mapping, Sequence
 
-from pyspark import RDD, SparkContext
+from pyspark import RDD, SparkContext, StorageLevel
 
 from sparkjoins.errors import UnstableInputError
+from sparkjoins.execution.context import Execution
 from sparkjoins.execution.metrics import Meter, listeners
 from sparkjoins.spark import graph
 from sparkjoins.spark.cleanup import when_unused
+from sparkjoins.spark.internals import is_local
 
 DIGEST = "dealt"
+
+
+def keep(output: RDD[bytes], name: str, execution: Execution) -> None:
+    """On two executors, since Spark forgets all the blocks of one that has lost a shuffle file."""
+    level = StorageLevel.DISK_ONLY if is_local(execution.sc) else StorageLevel.DISK_ONLY_2
+    execution.persist(output, f"{name}, dealt", level)
 
 
 def alarm(sc: SparkContext, tasks: int, watched: Sequence[tuple[str, Meter]]) -> RDD[bytes]:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import time
-import weakref
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Generic, NamedTuple, TypeVar, Union
@@ -28,9 +26,6 @@ from sparkjoins.spark.cleanup import sweep
 
 T_co = TypeVar("T_co", covariant=True)
 T = TypeVar("T")
-
-# Py4J lets go of a JVM object within about a second of its proxy.
-_PROXY_SECONDS = 1.1
 
 
 class Broadcast(Generic[T_co]):
@@ -58,11 +53,8 @@ class Broadcast(Generic[T_co]):
     def _release(self) -> None:
         sc = self._source.origin.context
         if self._rows is not None and not internals.is_stopped(sc):
-            rows, self._rows = weakref.ref(self._rows), None
+            self._rows = None
             sweep(sc)
-            if rows() is None:
-                time.sleep(_PROXY_SECONDS)
-                sweep(sc)
 
     def __repr__(self) -> str:
         rows = self._rows

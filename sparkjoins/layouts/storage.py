@@ -163,7 +163,7 @@ def load(sc: SparkContext, path: str | os.PathLike[str]) -> RDD[Any]:
             )
     try:
         with Execution(sc).job("open a layout"):
-            records = _open_parts(sc, urls)
+            records = _open_parts(sc, urls, folder.reading_settings)
     except Exception as error:
         raise LayoutError(f"The layout's part {urls[0]} cannot be read: {error}") from error
     graph.reading_missing_files_as_empty(records)
@@ -194,7 +194,7 @@ def _read_manifest(folder: Folder) -> Manifest:
     return Manifest.from_bytes(folder.read(name), folder.url(name))
 
 
-def _open_parts(sc: SparkContext, urls: Sequence[str]) -> RDD[Any]:
+def _open_parts(sc: SparkContext, urls: Sequence[str], settings: dict[str, str]) -> RDD[Any]:
     """One partition for each file, in this order."""
     # Hadoop reads each path as a glob, from a list that has escapes of its own.
     literals = [re.sub(r"([\\*?\[\]{}])", r"\\\1", url) for url in urls]
@@ -205,6 +205,7 @@ def _open_parts(sc: SparkContext, urls: Sequence[str]) -> RDD[Any]:
         _KEY_CLASS,
         _VALUE_CLASS,
         conf={
+            **settings,
             f"{option}.inputdir": listed,
             f"{option}.split.minsize": str(1 << 62),
             f"{option}.list-status.num-threads": "1",

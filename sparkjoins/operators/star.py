@@ -21,7 +21,7 @@ from sparkjoins.planning.hotkeys import Demand
 from sparkjoins.planning.nodes import Apply, Feed, Join, Result, Scan
 from sparkjoins.planning.plan import Choice
 from sparkjoins.planning.sampling import Question, sample
-from sparkjoins.planning.statistics import Profile, overlap_of
+from sparkjoins.planning.statistics import Profile, matching_share
 from sparkjoins.strategies.chooser import choose
 from sparkjoins.strategies.request import Request
 from sparkjoins.strategies.uniqueness import checked
@@ -48,7 +48,8 @@ class Star:
         return self.scans[link.via].profile.views[self.links_from(link.via).index(link)]
 
     def share_kept(self, link: Link) -> float:
-        share = overlap_of(self.left_of(link), self.scans[link.name].profile).matching[0]
+        # A rough share will do, since it only puts the dimensions in order.
+        share = matching_share(self.left_of(link), self.scans[link.name].profile, telling=4)
         return 1.0 if link.keeps or share is None else share
 
     def best_share(self, link: Link, among: Collection[Link]) -> float:

@@ -103,8 +103,9 @@ def colocate(
     claims = operator.keeps_keys and not spreads
     for place, at in enumerate(rest):
         if at in stays:
-            checked = placement_of(target, setting.pin) if operator.regroups else None
-            ports[at] = InPlace(inputs[at], target.numPartitions, checked)
+            home = placement_of(target, setting.pin)
+            checked = home if operator.regroups else None
+            ports[at] = InPlace(inputs[at], target.numPartitions, Router(home, at), checked)
             continue
         fate = Unmatchable.PLACE if at in operator.preserved else Unmatchable.DROP
         # Spreading them costs the result its partitioner, which salting gives up anyway.
@@ -174,17 +175,14 @@ def _beside_copies(
         dealer = Dealer(tasks, side, by_value=True)
         ports[side] = Exchange(feed, "evenly, by value", dealer, digested_rows=profile.rows)
     else:
-        ports[side] = InPlace(feed, tasks)
+        ports[side] = InPlace(feed, tasks, Dealer(tasks, side, by_value=False))
     claim = operator.keeps_keys and tasks == profile.partitions and profile.partitioner
     join = _join(
         operator, ports, Receiver(operator.kernel, len(inputs)), setting, demand, tasks, claim
     )
     # A key's output is made where its rows lie.
-    crowded = [
-        key.pairs * key.peaks[side] / key.rows[side]
-        for key in demand.keys
-        if key.peaks and key.rows[side]
-    ]
+    own = [(key, profile.common.get(key.key)) for key in demand.keys]
+    crowded = [key.pairs * common.peak / common.rows for key, common in own if common]
     even = demand.rows_out / tasks
     return replace(join, loads=[max([even, *crowded]), *[even] * (tasks - 1)])
 

@@ -174,6 +174,7 @@ class Port(Unary):
 @dataclass(frozen=True, eq=False)
 class InPlace(Port):
     tasks: int
+    detour: Routing  # for rows that turn out to have to move after all
     placement: Placement | None = None  # that its rows must obey
 
     def describe(self) -> str:
@@ -182,10 +183,11 @@ class InPlace(Port):
     def legs(self, side: int, execution: Execution) -> list[Leg]:
         source = self.input.open(execution)
         if self.placement is not None:
-            return inplace.stay(source, side, self.placement, self.profile.may_stray, execution)
+            detour = self.detour if self.profile.may_stray else None
+            return inplace.stay(source, side, self.placement, detour, execution)
         fewer = source.coalesced(self.tasks)
         if fewer.partitions != self.tasks:  # Spark left a group empty
-            return [Move(source, Dealer(self.tasks, side, by_value=False))]
+            return [Move(source, self.detour)]
         return [Stay(fewer, side)]
 
 
@@ -311,24 +313,28 @@ class Join(Node):
         even = (sum(self.loads) or self.profile.rows) / max(tasks, cores)
         return {**work, "row waited for": (max(loads) - even) * (1 - 1 / cores)}
 
-    def run(self, execution: Execution) -> RDD[Any]:
+    def _legs(self, execution: Execution) -> list[Leg]:
         legs = [leg for side, port in enumerate(self.ports) for leg in port.legs(side, execution)]
-        tasks, claim = self.profile.partitions, self.profile.partitioner
         stays = [leg for leg in legs if isinstance(leg, Stay)]
         # The largest is read last, as a stream.
         stays.sort(key=lambda leg: (self.ports[leg.side].profile.size, -leg.side))
-        legs = [*(leg for leg in legs if not isinstance(leg, Stay)), *stays]
+        others: list[Leg] = [leg for leg in legs if not isinstance(leg, Stay)]
         chain = chain_after(legs)
         is_full = chain.length > LONGEST_CHAIN or chain.table_bytes > self.broadcast_limit
-        if (
-            is_full
-            and self.labels(Broadcast)
-            and len(stays) == 1
-            and stays[0].source.lineage.chain.length
-        ):
+        for stay in stays if is_full else ():
+            port = self.ports[stay.side]
             # Only now is the table's size known. A shuffle from partition i to i ends the chain.
-            dealer = Dealer(tasks, stays[0].side, by_value=False)
-            legs[-1] = Move(stays[0].source, dealer, keeps_order=True)
+            if (
+                isinstance(port, InPlace)
+                and isinstance(port.detour, Dealer)
+                and stay.source.lineage.chain.length
+            ):
+                return [*others, Move(stay.source, port.detour, keeps_order=True)]
+        return [*others, *stays]
+
+    def run(self, execution: Execution) -> RDD[Any]:
+        legs = self._legs(execution)
+        tasks, claim = self.profile.partitions, self.profile.partitioner
         result = exchange(legs, tasks, self.receiver, execution, claim, self.is_counted)
         is_placed = self.profile.layout in ("hash", "range") and all(
             port.placement is not None or port.profile.lineage.is_placed

@@ -169,7 +169,7 @@ def overlap_of(left: Profile, right: Profile) -> Overlap:
     common = common_keys([left, right])
     if not (left.coverage and right.coverage):
         return Overlap(common=common)
-    matching = (_matching(left, right), _matching(right, left))
+    matching = (matching_share(left, right), matching_share(right, left))
     shared = [key for key in common if all(key.rows)]
     left_rest, right_rest = (
         max(0.0, side.rows - side.unmatchable.rows - sum(key.rows[at] for key in shared))
@@ -184,7 +184,7 @@ def overlap_of(left: Profile, right: Profile) -> Overlap:
     return Overlap(rest + sum(key.pairs for key in shared), matching, common)
 
 
-def _matching(side: Profile, other: Profile) -> float | None:
+def matching_share(side: Profile, other: Profile, telling: int = _TELLING_OVERLAP) -> float | None:
     """The share of `side`'s rows whose keys `other` holds; None if the samples cannot tell."""
     threshold = min(side.threshold, other.threshold)
     keys = [place for place in side.keys if place < threshold]
@@ -195,7 +195,7 @@ def _matching(side: Profile, other: Profile) -> float | None:
         return 0.0
     is_whole = other.basis is Basis.EXACT and threshold == HIGHEST_HASH
     if not is_whole and (
-        (side.clustered and other.clustered) or len(keys) * other.coverage < _TELLING_OVERLAP
+        (side.clustered and other.clustered) or len(keys) * other.coverage < telling
     ):
         return None
     share = min(1.0, shared / (len(keys) * other.coverage))

@@ -10,16 +10,18 @@ from __future__ import annotations
 
 import gc
 import threading
+import time
 import weakref
 from dataclasses import dataclass, field
 from typing import Any, Callable
 
 from pyspark import SparkContext
 
-from sparkjoins.spark.internals import java_class
+from sparkjoins.spark.internals import java_class, release_dead_proxies
 
 _SWEEP_AFTER_ITEMS = 16
 _SWEEP_AFTER_BYTES = 512 << 20
+_ENQUEUING_SECONDS = 0.01  # a thread of the JVM's does that, just after the collection
 
 
 @dataclass
@@ -55,7 +57,9 @@ def track(sc: SparkContext, size: int) -> None:
 def sweep(sc: SparkContext) -> None:
     with _lock:
         gc.collect()  # Py4J's proxies are cyclic, and each pins its JVM object
+        release_dead_proxies(sc)
         java_class(sc, "java.lang.System").gc()
+        time.sleep(_ENQUEUING_SECONDS)
         watched, _added[sc] = _added.get(sc, _Added()).watched, _Added()
         for reference, tidy in watched:
             if reference.isEnqueued():

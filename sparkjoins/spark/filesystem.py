@@ -29,6 +29,14 @@ class Folder:
     def has_colon(self) -> bool:
         return ":" in self._root.toUri().getPath()
 
+    @property
+    def reading_settings(self) -> dict[str, str]:
+        """Spark reads no file at all while the local file system is the one with no checksums."""
+        if not is_instance(self._sc, self._system, "org.apache.hadoop.fs.RawLocalFileSystem"):
+            return {}
+        usual = "org.apache.hadoop.fs.LocalFileSystem"
+        return {"fs.file.impl": usual, "fs.file.impl.disable.cache": "true"}
+
     def exists(self, name: str = "") -> bool:
         return bool(self._system.exists(self._path(name)))
 

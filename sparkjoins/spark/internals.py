@@ -6,6 +6,7 @@ A "raw" RDD is one whose elements are the byte strings that the JVM holds, with 
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from functools import lru_cache
 from struct import Struct
 from typing import TYPE_CHECKING, Any, Callable
@@ -44,6 +45,15 @@ def is_instance(sc: SparkContext, java_object: Any, name: str) -> bool:
     return bool(is_instance_of(sc._gateway, java_object, name))
 
 
+def release_dead_proxies(sc: SparkContext) -> None:
+    """Tell the JVM now of the proxies that have gone. Py4J's own thread may take a second."""
+    gateway: Any = sc._gateway
+    with suppress(IndexError):
+        while True:
+            client, target = getattr(gateway._gateway_client, "finalizer_deque", []).pop()
+            client.garbage_collect_object(target, False)
+
+
 def java_context(sc: SparkContext) -> Any:
     return sc._jsc
 
@@ -67,6 +77,10 @@ def active_context() -> SparkContext | None:
 
 def is_stopped(sc: SparkContext) -> bool:
     return sc._jsc is None
+
+
+def is_local(sc: SparkContext) -> bool:
+    return str(sc.master).partition("[")[0] == "local"
 
 
 def has_default_parallelism(sc: SparkContext) -> bool:

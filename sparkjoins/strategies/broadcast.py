@@ -58,6 +58,8 @@ def consider(request: Request) -> Choice | str:
     sides = [side for side in (RIGHT, LEFT) if not rule.judges(side)]
     if not sides:
         return "each side's unmatched rows must come out once"
+    if sides == [request.laid_out]:
+        return "it would move the side that is laid out"
     sizes = {
         side: keys_size(profiles[side], rule.needs_only_keys(side))
         for side in sides

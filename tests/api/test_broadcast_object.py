@@ -1,5 +1,4 @@
 import os
-import time
 
 import pytest
 
@@ -69,7 +68,6 @@ def test_it_is_freed_by_release_or_by_being_dropped_but_not_under_a_result(sc):
     (used, kept), (released, first), (_, second) = (files_of_a_new_broadcast() for _ in range(3))
     result = sj.join(rows, used)
     del _
-    time.sleep(1.2)
     sj.release(used)
     sj.release(released)
     assert len(first | second) == 2

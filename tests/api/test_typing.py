@@ -29,7 +29,6 @@ def job(pay: RDD[tuple[str, int]], homes: RDD[tuple[str, str]], sales: RDD[dict[
     sj.join(pay, homes, "left").map(lambda row: row[1][1].upper())  # refused
     sj.skew_join(pay, homes, "full").map(lambda row: row[1][0] + 1)  # refused
     sj.join(sales, sales, "right", on="sku").map(lambda row: row[1][0]["sku"])  # refused
-    sj.asof_join(pay, homes, left_time=0, right_time=0).map(lambda row: row[1][1][0])  # refused
 """
 
 

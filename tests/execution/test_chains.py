@@ -36,7 +36,7 @@ def test_the_scheduler_meets_one_union_for_each_placed_join(sc):
         first = sj.shuffle_join(first, other)
     in_one_task = first._jrdd.rdd().getNarrowAncestors().toString()
     assert 1 <= in_one_task.count("PartitionerAwareUnionRDD") <= 6
-    assert in_one_task.count("PythonRDD") == 0
+    assert in_one_task.count("PythonRDD[") == 0
     assert first.count() == 1
 
 
@@ -64,4 +64,4 @@ def test_a_placed_result_is_joined_in_its_own_worker(sc):
     assert sorted(second.values().collect()) == [(2 * n, n) for n in range(900)]
     assert sj.explain(second).metrics.rows_shuffled == 900
     assert shuffles_since(second, first) == 1
-    assert "PythonRDD" not in second._jrdd.rdd().getNarrowAncestors().toString()
+    assert "PythonRDD[" not in second._jrdd.rdd().getNarrowAncestors().toString()

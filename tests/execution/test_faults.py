@@ -12,7 +12,7 @@ import pytest
 import sparkjoins as sj
 from sparkjoins.execution.context import Execution
 from tests import naive
-from tests.support import STRATEGIES, messy_rows, shuffles_behind, stored_rdds
+from tests.support import STRATEGIES, messy_rows, stored_rdds
 
 LEFT, RIGHT = messy_rows(1, 900, hot=[5]), messy_rows(40, 300, hot=[41, 42])
 needs_proc = pytest.mark.skipif(not Path("/proc/self/fd").exists(), reason="reads /proc")
@@ -40,16 +40,10 @@ def test_lost_blocks_change_no_row(sc, join):
     assert staged
     for rdd_id in staged:
         sc._jsc.sc().unpersistRDD(rdd_id, True)
-    forget_shuffles(result)
+    result.cleanShuffleDependencies(blocking=True)
     match_nulls = getattr(join, "keywords", {}).get("match_nulls", True)
     expected = naive.join(LEFT, RIGHT, "left", match_nulls=match_nulls)
     assert naive.bag(result.collect()) == naive.bag(expected)
-
-
-def forget_shuffles(rdd):
-    tracker = rdd.context._jsc.sc().env().mapOutputTracker()
-    for shuffle in shuffles_behind(rdd):
-        tracker.unregisterAllMapAndMergeOutput(shuffle)
 
 
 def test_changed_values_are_an_error_only_where_rows_were_dealt_by_value(sc):
@@ -58,7 +52,7 @@ def test_changed_values_are_an_error_only_where_rows_were_dealt_by_value(sc):
         result = sj.skew_join(rows, sc.parallelize([(7, 0)], 1), num_partitions=2)
         result.count()
         sj.release(result)
-        forget_shuffles(result)
+        result.cleanShuffleDependencies(blocking=True)
         return sorted(result.map(lambda row: row[1][0][0]).collect())
 
     assert recomputed(2) == list(range(4000))

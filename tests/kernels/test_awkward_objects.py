@@ -23,14 +23,18 @@ MB = 1 << 20
 
 
 @dataclass
-class Hostile(list):
-    unset: int = field(init=False)
+class Hostile:
+    unset: int = field(init=False, repr=False)
 
     def refuse(self, *_):
         raise StopIteration
 
     __sizeof__ = __lt__ = __len__ = __iter__ = refuse
     nbytes = property(refuse)
+
+
+class HostileList(Hostile, list):
+    pass
 
 
 class Boastful:
@@ -41,8 +45,8 @@ class Boastful:
 
 
 def test_weighing_and_salting_take_any_object():
-    assert 0 < weigh([Hostile(), Boastful()]) < 1000
-    assert value_digests([1, Hostile(), 2]) == [*value_digests([1]), 0, *value_digests([2])]
+    assert 0 < weigh([Hostile(), HostileList(), Boastful()]) < 1000
+    assert value_digests([1, HostileList(), 2]) == [*value_digests([1]), 0, *value_digests([2])]
 
 
 def test_weighing_follows_deep_nesting_and_rare_large_values():

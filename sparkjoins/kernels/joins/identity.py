@@ -42,17 +42,17 @@ class _Identity:
         return hash(self._token())
 
 
-def tagged(side: int, partition: int, scratch: Scratch, batches: Batches) -> Batches:
+def tagged(side: int | None, partition: int, scratch: Scratch, batches: Batches) -> Batches:
+    """`side` is None for a call's only input. Stock pickles several before it groups them."""
     tags: dict[Any, Any] = {}
     numbers = count()
 
     def tag_of(key: Any) -> Any:
-        if key not in tags:
+        if key not in tags or (side is not None and tags[key] is not None):
             if len(tags) == _MOST_REMEMBERED:
                 tags.clear()
-            tags[key] = (
-                None if survives_pickling(key, scratch) else (side, partition, next(numbers))
-            )
+            is_global = key not in tags and survives_pickling(key, scratch)
+            tags[key] = None if is_global else (side, partition, next(numbers))
         return tags[key]
 
     def tag(batch: Batch) -> Batch:
