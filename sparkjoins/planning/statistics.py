@@ -199,7 +199,7 @@ def matching_share(side: Profile, other: Profile, telling: int = _TELLING_OVERLA
     ):
         return None
     share = min(1.0, shared / (len(keys) * other.coverage))
-    heavy = [it for it in side.common.values() if it.rows > side.rows / 100]
+    heavy = [it for it in side.common.values() if it.rows > side.rows / 10]
     # Unless all of the other's keys are at hand, a heavy key is taken to match.
     present = set(other.keys.values()) if is_whole else {it.key_hash for it in heavy}
     matched = sum(it.rows for it in heavy if it.key_hash in present)

@@ -41,15 +41,17 @@ def zipped(parts: Sequence[RDD[bytes] | bytes], claim: Partitioner | None = None
     first = next(part for part in parts if isinstance(part, RDD))
     sc, tasks = first.ctx, first.getNumPartitions()
     partitioner = _java_partitioner(sc, tasks, claim)
-    pieces = {
-        id(part): _claiming(
-            sc, part._jrdd if isinstance(part, RDD) else _repeated(sc, part, tasks), partitioner
-        )
-        for part in {id(part): part for part in parts}.values()
-    }
+
+    def piece(part: RDD[bytes] | bytes) -> Any:
+        if isinstance(part, bytes):
+            return _claiming(sc, _repeated(sc, part, tasks), partitioner)
+        has_it = java_rdd(part).partitioner().contains(partitioner)
+        return part._jrdd if has_it else _claiming(sc, part._jrdd, partitioner)
+
     # Given equal partitioners, Spark's union pairs partitions instead of concatenating them. It
-    # must be one union: each level of them doubles the scheduler's search for a task's place.
-    result = _wrapped(sc, _union(sc, [pieces[id(part)] for part in parts]), claim)
+    # must be one union: each level of them, or wrapper around one, multiplies the scheduler's
+    # search for a task's place.
+    result = _wrapped(sc, _union(sc, list(map(piece, parts))), claim)
     assert result.getNumPartitions() == tasks
     return result
 

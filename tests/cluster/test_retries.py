@@ -20,7 +20,8 @@ def test_a_lost_shuffle_file_changes_no_row(seen):
 
 def test_values_that_change_within_one_partition_are_an_error_once_their_copy_is_lost_too(seen):
     outcomes = seen["1 partition, no blocks kept"]
-    assert outcomes == dict.fromkeys(outcomes, "UnstableInputError")
+    by_time = dict.fromkeys(["asof_join", "interval_join"], "right")
+    assert outcomes == {**dict.fromkeys(outcomes, "UnstableInputError"), **by_time}
 
 
 def test_rows_in_enough_partitions_need_no_copy(seen):

@@ -171,7 +171,7 @@ def test_the_chooser_filters_where_few_rows_match(sc):
     left = (
         keyed(sc, 1_200_000, lambda n: n * 7919 % 30_000_001).mapValues(lambda v: [*v, *v]).cache()
     )
-    right = keyed(sc, 30_000, lambda n: n * 7919 % 30_000_001).cache()
+    right = keyed(sc, 30_000, lambda n: 40 * n * 7919 % 30_000_001).cache()
     assert left.count() + right.count() == 1_230_000
     result = sj.join(left, right, broadcast_limit="1m")
     assert result.count() == 30_000

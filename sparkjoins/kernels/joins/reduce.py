@@ -25,24 +25,36 @@ _SECONDS_BETWEEN_CHECKS = 0.002
 class _Gauge:
     """Says when totals have outgrown their budget.
 
-    A few of them are weighed, which can miss a rare large one. The process's own size cannot: if
-    it has grown unexplained, all are weighed, and what they took for each row is remembered.
+    A few of them are weighed, which can miss a rare large one. The process's own size cannot. When
+    that has grown unexplained all are weighed, and if they prove uneven, so is each new one.
     """
 
     def __init__(self, scratch: Scratch):
-        self._scratch, self._budget = scratch, scratch.table_bytes // 2
+        self._scratch, self._budget = scratch, max(1, scratch.table_bytes // 2)
         self._resident = scratch.resident_bytes()
-        self._bytes_per_row = 0.0
+        self._is_wary = False
+        self._groups = self._weighed = 0
 
-    def share_used(self, totals: dict[Any, Any], recent: Any, rows: int) -> float:
+    def share_used(self, totals: dict[Any, Any], recent: Any) -> float:
         # The group touched last is likely a large one, so it counts once and not as the average.
         newest = list(islice(reversed(totals.items()), 4))
         size = weigh_rows(newest) * len(totals) // len(newest) + weigh_rows([totals.get(recent)])
         resident = self._scratch.resident_bytes()
-        if resident - self._resident > 2 * size + self._budget:
-            self._resident = resident
-            self._bytes_per_row = weigh_all(list(totals.values())) / rows
-        return max(size, self._bytes_per_row * rows) / max(self._budget, 1)
+        if resident - self._resident > size + self._budget:
+            self._resident, self._groups = resident, len(totals)
+            self._weighed = weigh_all(list(totals.values()))
+            self._is_wary |= self._weighed > size
+        elif self._is_wary:
+            added = islice(reversed(totals.values()), len(totals) - self._groups)
+            self._groups, self._weighed = len(totals), self._weighed + weigh_all(list(added))
+        self._resident = min(self._resident, resident)
+        return max(size, self._weighed) / self._budget
+
+    def let_go(self, totals: dict[Any, Any]) -> Batches:
+        batch = Batch.of(list(totals), list(totals.values()))
+        batch.size = max(batch.size, self._weighed)
+        self._groups = self._weighed = 0
+        return batch.slices(self._scratch.chunk_bytes)
 
 
 def combine_early(
@@ -59,17 +71,13 @@ def combine_early(
         taken += step
         if taken < due and perf_counter() < checked + _SECONDS_BETWEEN_CHECKS:
             continue
-        used = gauge.share_used(totals, recent, taken)
+        used = gauge.share_used(totals, recent)
         room = max(1, int(taken * min(1.0, 0.25 / used)))
         step, due, checked = min(room, _LONGEST_STEP), taken + room, perf_counter()
         if used > 1:
-            yield from _as_batches(totals, scratch)
+            yield from gauge.let_go(totals)
             totals, taken, due = {}, 0, step
-    yield from _as_batches(totals, scratch)
-
-
-def _as_batches(totals: dict[Any, Any], scratch: Scratch) -> Batches:
-    return Batch.of(list(totals), list(totals.values())).slices(scratch.chunk_bytes)
+    yield from gauge.let_go(totals)
 
 
 def _combine_into(

@@ -3,6 +3,7 @@
 import json
 import os
 import sys
+import time
 import uuid
 from collections import Counter
 from functools import partial
@@ -94,19 +95,23 @@ def calls(sc, partitions):
         )
 
 
-def lose_a_shuffle_file(root, marks, index, rows):
-    """The second task to finish deletes the largest file of the last shuffle."""
+def lose_shuffle_files(root, marks, count, index, rows):
+    """The second task to finish deletes the largest files of the last shuffle."""
     rows = list(rows)
     (marks / str(index)).touch()
     if len(os.listdir(marks)) >= 2 and not (marks / "lost").exists():
         (marks / "lost").touch()
         last = max(root.rglob("shuffle_*.data"), key=lambda file: file.stat().st_mtime_ns)
         files = root.rglob(f"shuffle_{last.name.split('_')[1]}_*.data")
-        max(files, key=lambda file: file.stat().st_size).unlink()
+        for file in sorted(files, key=lambda file: -file.stat().st_size)[:count]:
+            file.unlink()
     return rows
 
 
 def outcome(sc, root, make, expected, drops_blocks):
+    # An executor that lost a file is forgotten until its next heartbeat.
+    while sc._jsc.sc().getExecutorMemoryStatus().size() < 3:
+        time.sleep(0.05)
     rdd, marks = make(), root / uuid.uuid4().hex
     marks.mkdir()
     if drops_blocks:  # as if they had gone with their executor
@@ -115,7 +120,9 @@ def outcome(sc, root, make, expected, drops_blocks):
     sc.setJobGroup(marks.name, "")
     try:
         found = Counter(
-            rdd.mapPartitionsWithIndex(partial(lose_a_shuffle_file, root, marks)).collect()
+            rdd.mapPartitionsWithIndex(
+                partial(lose_shuffle_files, root, marks, None if drops_blocks else 1)
+            ).collect()
         )
     except Exception as error:
         return "UnstableInputError" if "UnstableInputError" in str(error) else repr(error)[:2000]
@@ -131,6 +138,7 @@ def main(root, situations):
     conf = SparkConf().set("spark.shuffle.io.maxRetries", "0").set("spark.ui.enabled", "false")
     conf.set("spark.local.dir", str(root)).set("spark.scheduler.minRegisteredResourcesRatio", "1")
     conf.set("spark.task.maxFailures", "1").set("spark.locality.wait", "0")
+    conf.set("spark.executor.heartbeatInterval", "200ms")
     seen = {}
     with SparkContext("local-cluster[2,1,1024]", conf=conf) as sc:
         for situation in situations:
