@@ -20,7 +20,7 @@ from pyspark.sql import SparkSession
 import sparkjoins as sj
 
 SIMULATED_SLOTS = 64
-# Stock is timed once where a run takes longer than this, or the whole would take hours.
+# Where stock takes longer than this it runs once, and only its count of rows is compared.
 LONG_SECONDS = 5
 
 
@@ -54,6 +54,7 @@ def spark_session(master: str = "local[2]", parallelism: int = 2) -> Iterator[Sp
 class Timing:
     runs: list[float] = field(default_factory=list)
     result: Any = None
+    count: int | None = None
     job_group: str = ""
     rows_per_task: list[int] = field(default_factory=list)
 
@@ -84,7 +85,7 @@ def race(
     timings = {name: Timing() for name in contenders}
     for _ in range(repeats):
         for name, timing in list(timings.items()):
-            if name == "stock" and timing.runs and timing.runs[0] > LONG_SECONDS:
+            if _is_long(name, timing):
                 continue
             timing.job_group = uuid.uuid4().hex
             sc.setLocalProperty("spark.jobGroup.id", timing.job_group)
@@ -95,7 +96,7 @@ def race(
                 del timings[name]
                 continue
             if isinstance(timing.result, RDD):
-                action(timing.result)
+                timing.count = action(timing.result)
             timing.runs.append(time.perf_counter() - start)
         sc.setLocalProperty("spark.jobGroup.id", None)
         fastest = {name: min(timings[name].runs) for name in rivals if name in timings}
@@ -104,6 +105,10 @@ def race(
                 del timings[name]
     _require_agreement(timings, row_hash)
     return timings
+
+
+def _is_long(name: str, timing: Timing) -> bool:
+    return name == "stock" and max(timing.runs, default=0) > LONG_SECONDS
 
 
 def hash_as_text(row: Any) -> int:
@@ -128,8 +133,13 @@ def _require_agreement(timings: Mapping[str, Timing], row_hash: Callable[[Any], 
             total += row_hash(row)
         return [(count, total)]
 
+    counts = {name: timing.count for name, timing in timings.items() if timing.count is not None}
+    if len(set(counts.values())) > 1:
+        raise SystemExit(f"The contenders' counts differ: {counts}")
     digests = {}
     for name, timing in timings.items():
+        if _is_long(name, timing):
+            continue
         if isinstance(timing.result, RDD):
             timing.rows_per_task, totals = map(
                 list, zip(*timing.result.mapPartitions(digest).collect())

@@ -159,7 +159,14 @@ def _grouped(
         step = partial(
             _prepared, side if len(opened.scans) > 1 else None, slimming[side] if slimming else None
         )
-        inputs.append(Apply(scan, "keep what is needed" if slimming else "take the pairs", step))
+        inputs.append(
+            Apply(
+                scan,
+                "keep what is needed" if slimming else "take the pairs",
+                step,
+                calls_user=False,
+            )
+        )
     holds_pairs = opened.scans[0].source.holds_pairs
     kernel: Kernel = partial(by_identity, grouping)
     operator = Operator(

@@ -11,6 +11,7 @@ from __future__ import annotations
 import pickle
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import chain
@@ -31,7 +32,7 @@ from sparkjoins.kernels.routing.placement import HashPlacement
 from sparkjoins.kernels.routing.router import Dealing, Routing
 from sparkjoins.kernels.rows.batch import Batch, Batches
 from sparkjoins.kernels.rows.blocks import Block, Sorted
-from sparkjoins.kernels.rows.columns import consume, each
+from sparkjoins.kernels.rows.columns import collector_paused, consume, each
 from sparkjoins.kernels.rows.sides import Side, Stream
 from sparkjoins.kernels.rows.spill import Run, Scratch
 from sparkjoins.spark import graph, internals
@@ -120,9 +121,12 @@ def _deliver(
     outputs, watched = [], []
     for move in moves:
         source, meter = move.source, execution.meter(move.is_counted)
+        is_plain = not (source.calls_user or move.router.calls_user)
         if not move.keeps_order:
             source = source.grouped(execution.sc.defaultParallelism)
-        outputs.append(internals.raw_output(source.map(partial(_send, move.router), meter)))
+        outputs.append(
+            internals.raw_output(source.map(partial(_send, move.router, is_plain), meter))
+        )
         if move.router.deals_by_value:
             retries.keep(outputs[-1], source.name, execution)
             watched.append((source.name, meter))
@@ -135,7 +139,7 @@ def addressed(task: int, frame: bytes) -> list[bytes]:
     return [_task_number(task), frame]
 
 
-def _send(router: Routing, task: Task, batches: Batches) -> Iterator[list[bytes]]:
+def _send(router: Routing, is_plain: bool, task: Task, batches: Batches) -> Iterator[list[bytes]]:
     addresses, dealing = router.addresses, Dealing()
     scatter = task.scratch.scatter(len(addresses))
 
@@ -148,7 +152,17 @@ def _send(router: Routing, task: Task, batches: Batches) -> Iterator[list[bytes]
             yield from scatter.add(*part)
         yield from scatter.drain()
 
-    for ready in chain(chain.from_iterable(each(route, batches)), finish()):
+    def until_drained() -> Iterator[Sorted]:
+        """Rows that come and go while the collector is paused are never looked at by it."""
+        routed = filter(None, each(route, batches))
+        while True:
+            with collector_paused() if is_plain else nullcontext():
+                drained = next(routed, None)
+            if drained is None:
+                return
+            yield from drained
+
+    for ready in chain(until_drained(), finish()):
         parcels: defaultdict[int, list[Any]] = defaultdict(list)
         sent = 0
         for bucket, rows, data in ready.buckets:

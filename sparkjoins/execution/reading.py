@@ -111,7 +111,9 @@ class Reading:
 
 
 def _cut_to_size(batch: Batch, chunk_bytes: int) -> Iterable[Batch]:
-    return batch.slices(chunk_bytes) if batch.size > 2 * chunk_bytes else [batch]
+    if batch.size > 2 * chunk_bytes:
+        return batch.slices(chunk_bytes)
+    return map(list.pop, [[batch]])  # a plain list would keep it alive after its reader is done
 
 
 def write_blocks(task: Task, batches: Batches) -> Iterator[list[bytes]]:

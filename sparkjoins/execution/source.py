@@ -47,6 +47,7 @@ class Source:
     stored_bytes: int | None = None  # known if all of it is cached
     lineage: Lineage = Lineage()
     holds_pairs: bool = False
+    calls_user: bool = True  # whether reading it runs a function of the user's
     shared: SharedRows | None = None  # if every worker has all of it already
 
     @classmethod
@@ -73,6 +74,7 @@ class Source:
             partitioner=partitioner,
             stored_bytes=stored_bytes,
             holds_pairs=reader.on is None,
+            calls_user=bool(compute or digest or not loads or reader.calls_user),
             lineage=lineage_of(rdd, base, stored_bytes is not None),
         )
 
@@ -81,9 +83,10 @@ class Source:
         """Whether reading it runs functions of the user's."""
         return isinstance(self.read, Reading) and self.read.compute is not None
 
-    def through(self, step: Step) -> Source:
+    def through(self, step: Step, calls_user: bool = False) -> Source:
         """This source with each partition's batches passed through `step`."""
-        return replace(self, read=partial(_stepped, self.read, step), shared=None)
+        read = partial(_stepped, self.read, step)
+        return replace(self, read=read, shared=None, calls_user=self.calls_user or calls_user)
 
     def each(self, change: Callable[[Batch], Batch]) -> Source:
         return self.through(lambda _, batches: each(change, batches))
@@ -117,7 +120,7 @@ class Source:
 
     def as_blocks(self, meter: Meter | None = None) -> Source:
         frames = internals.raw_output(self.map(write_blocks, meter))
-        return replace(self, rdd=frames, read=read_blocks)
+        return replace(self, rdd=frames, read=read_blocks, calls_user=False)
 
     def map(self, work: Work, meter: Meter | None = None) -> RDD[Any]:
         """Run `work` on each task's batches."""

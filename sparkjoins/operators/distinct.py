@@ -63,7 +63,7 @@ def _rows_as_keys(owner: str, pick: OrderBy, batch: Batch) -> Batch:
 
 
 def _on_repeats_together(feed: Feed, kernel: Kernel, setting: Setting) -> Join:
-    keys = Apply(feed, "drop repeats", lambda _, batches: distinct_keys(batches))
+    keys = Apply(feed, "drop repeats", lambda _, batches: distinct_keys(batches), calls_user=False)
     # No partitioner is claimed, so the faster hash for tuples will do.
     target = HashPartitioner(task_count([feed.profile], setting), setting.pin, mixing=True)
     return colocate(Operator("count", kernel, [0], keeps_keys=False), [keys], setting, target)

@@ -24,6 +24,8 @@ from sparkjoins.spark.internals import Partitioner
 
 _BYTES_PER_TASK = 192 << 20  # as Python objects
 _ROWS_OUT_PER_TASK = 20_000_000
+_LANE_BYTES = 2 << 20
+_USUAL_BUCKETS = 56
 _MOST_BUCKETS = 512
 # How much small rows typically grow, from Spark's compressed cache to Python's objects.
 _SWELLING = 16
@@ -87,7 +89,7 @@ def colocate(
         target = target_for(profiles, setting, demand.rows_out, may_reuse=not spreads)
     stays = [] if spreads else _staying(rest, profiles, target)
     is_cut_up = not (stays or operator.sorts or (operator.keeps_order and not operator.regroups))
-    lanes = _lanes_for(target.numPartitions, profiles, setting) if is_cut_up else 1
+    lanes = _lanes_for(target.numPartitions, profiles, setting, spreads) if is_cut_up else 1
     placement = placement_of(target, setting.pin, lanes, operator.must_order)
     is_hashed = isinstance(placement, HashPlacement)
 
@@ -255,14 +257,16 @@ def _spreading(profile: Profile, tasks: int) -> Unmatchable:
     return Unmatchable.BY_PARTITION if is_rare else Unmatchable.BY_VALUE
 
 
-def _lanes_for(tasks: int, profiles: Sequence[Profile], setting: Setting) -> int:
+def _lanes_for(tasks: int, profiles: Sequence[Profile], setting: Setting, spreads: bool) -> int:
     """More lanes make smaller tables, but smaller blocks too. Odd, to break up patterned keys.
 
     If even the smallest input is known to need many tables, more lanes spare it a second cut.
     """
-    size = min(it.size or _SWELLING * (it.stored_bytes or 0) for it in profiles)
-    tables = int(2 * size) // Scratch(setting.memory_limit).table_bytes
-    return max(min(15, 128 // tasks), min(tables, _MOST_BUCKETS) // tasks) | 1
+    size = int(min(it.size or _SWELLING * (it.stored_bytes or 0) for it in profiles))
+    tables = 2 * size // Scratch(setting.memory_limit).table_bytes
+    usual = min(_USUAL_BUCKETS, size // _LANE_BYTES) if size else _USUAL_BUCKETS
+    # Hot keys' cells are evened out by moving whole lanes, which takes a few for each task.
+    return max(usual, min(max(tables, 5 * tasks * spreads), _MOST_BUCKETS)) // tasks | 1
 
 
 def shared_partitioner(profiles: Sequence[Profile], setting: Setting) -> Partitioner | None:

@@ -121,6 +121,7 @@ class Apply(Unary, Feed):
     what: str
     step: Step
     rekeyed: Profile | None = None
+    calls_user: bool = True
 
     @property
     def profile(self) -> Profile:  # type: ignore[override]
@@ -133,7 +134,7 @@ class Apply(Unary, Feed):
         return self.what
 
     def _open(self, execution: Execution) -> Source:
-        source = self.input.open(execution).through(self.step)
+        source = self.input.open(execution).through(self.step, self.calls_user)
         return source if self.rekeyed is None else replace(source, partitioner=None)
 
 

@@ -19,7 +19,7 @@ from typing import Any, NamedTuple, Protocol
 from sparkjoins.kernels.keys.equality import OPAQUE
 from sparkjoins.kernels.keys.hashing import steady_hashes
 from sparkjoins.kernels.routing.audit import AUDIT_LANE, claims_of
-from sparkjoins.kernels.routing.placement import HashPlacement, Placement
+from sparkjoins.kernels.routing.placement import FunctionPlacement, HashPlacement, Placement
 from sparkjoins.kernels.routing.salts import value_digests
 from sparkjoins.kernels.rows.batch import Batch
 from sparkjoins.kernels.rows.columns import lists_by_key, mapped
@@ -83,6 +83,7 @@ class Dealing:
 class Routing(Protocol):
     addresses: Choices  # of each bucket
     deals_by_value: bool
+    calls_user: bool  # whether it runs a function of the user's
 
     def route(self, batch: Batch, dealing: Dealing) -> Routed:
         """The batch in parts, with a bucket for every row."""
@@ -95,7 +96,7 @@ class Dealer:
 
     def __init__(self, tasks: int, side: int, by_value: bool):
         self.addresses: Choices = [[Address(task, LONE_LANE, side)] for task in range(tasks)]
-        self.deals_by_value = by_value
+        self.deals_by_value, self.calls_user = by_value, False
 
     def route(self, batch: Batch, dealing: Dealing) -> Routed:
         tasks = len(self.addresses)
@@ -140,6 +141,7 @@ class Router:
         self._audit = bucket([Address(0, AUDIT_LANE, 0)]) if audits else None
         self.addresses: Choices = list(numbers)
         self.deals_by_value = unmatchable is Unmatchable.BY_VALUE or any(f.by_value for f in fans)
+        self.calls_user = isinstance(placement, FunctionPlacement) or any(f.slicer for f in fans)
         self._turn: tuple[int, dict[Any, int]] = (-1, {})
 
     def route(self, batch: Batch, dealing: Dealing) -> Routed:

@@ -10,9 +10,9 @@ from operator import attrgetter
 from typing import Any, Callable, NamedTuple
 
 from sparkjoins.kernels.keys.equality import ATOMIC
-from sparkjoins.kernels.rows.batch import Batch, concat
+from sparkjoins.kernels.rows.batch import Batch, Batches, concat
 from sparkjoins.kernels.rows.codec import Column, put_together, take_apart, width_of
-from sparkjoins.kernels.rows.columns import collector_paused, consume, gather
+from sparkjoins.kernels.rows.columns import collector_paused, consume, each, gather
 
 Dumps = Callable[[Any], bytes]
 
@@ -52,6 +52,18 @@ def decode(blocks: Iterable[Block]) -> Batch:
     with collector_paused():
         batches = [_decode(forms, alike) for forms, alike in groupby(blocks, attrgetter("forms"))]
         return batches[0] if len(batches) == 1 else concat(batches)
+
+
+def decoded(chunks: Iterable[Iterable[Block]]) -> Batches:
+    """Each batch is freed as the next is made, so the collector sees no growth and never looks."""
+    last: list[Batch] = []
+
+    def swap(blocks: Iterable[Block]) -> Batch:
+        with collector_paused():
+            last[:] = [decode(blocks)]
+        return last[0]
+
+    return each(swap, chunks)
 
 
 def _decode(pickled_forms: bytes, blocks: Iterable[Block]) -> Batch:
@@ -117,7 +129,7 @@ class Scatter:
     """Sorts rows into numbered buckets, and drains each bucket as one block."""
 
     # Below this many rows a block costs more to handle than its rows do.
-    _WORTHWHILE_ROWS = 24
+    _WORTHWHILE_ROWS = 40
 
     def __init__(self, buckets: int, encoder: Encoder, chunk_bytes: int, most_bytes: int):
         self._buckets: list[list[Any]] = [[] for _ in range(buckets)]

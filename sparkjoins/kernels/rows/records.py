@@ -107,6 +107,10 @@ class Reader:
     pairs: Pairs = Pairs.STRICT
     must_hash: bool = True
 
+    @property
+    def calls_user(self) -> bool:
+        return callable(self.on) and self.on is not itself
+
     def batch(self, records: Sequence[Any], size: int) -> Batch:
         if self.on is not None:
             batch = Batch(select(records, self.on, self.name), list(records), size)

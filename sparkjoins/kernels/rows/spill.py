@@ -16,8 +16,7 @@ from typing import IO, Any, Callable
 from sparkjoins.errors import SpillError
 from sparkjoins.kernels.keys.equality import ATOMIC
 from sparkjoins.kernels.rows.batch import Batch
-from sparkjoins.kernels.rows.blocks import Block, Dumps, Encoder, Scatter, decode, in_chunks
-from sparkjoins.kernels.rows.columns import each
+from sparkjoins.kernels.rows.blocks import Block, Dumps, Encoder, Scatter, decoded, in_chunks
 
 # Rows are handled in chunks that stay in the processor's cache.
 CHUNK_BYTES = 1 << 20
@@ -148,4 +147,4 @@ class Run:
                 yield from items
             else:
                 # Small batches leave room in the cache for the table that they probe.
-                yield from each(decode, in_chunks(items, self._scratch.chunk_bytes // 4))
+                yield from decoded(in_chunks(items, self._scratch.chunk_bytes // 4))
