@@ -1,7 +1,8 @@
 """Fit the cost model's prices to this machine: python -m benchmarks.fit [--write]
 
 Every strategy that can serve each of some inputs is timed, and the prices are those, none below
-zero, whose predictions have the least relative error.
+zero, whose predictions have the least relative error. Each run is measured against a scan just
+before it, since a machine's speed may drift.
 """
 
 from __future__ import annotations
@@ -10,6 +11,8 @@ import argparse
 import re
 import time
 from pathlib import Path
+from statistics import mean, median
+from typing import Any, Callable
 
 import numpy as np
 
@@ -52,9 +55,10 @@ INPUTS = [
 
 
 def observations() -> list[tuple[dict[str, float], float]]:
-    found = []
+    found, paces = [], []
     with spark_session() as spark:
         sc = spark.sparkContext
+        yardstick = Table(400_000, data.in_sequence, partitions=2).cached(sc)
         for left, right, tasks in INPUTS:
             given = {"left": left.cached(sc), "right": right.cached(sc), "how": "inner"}
             request, execution = open_join(
@@ -65,18 +69,21 @@ def observations() -> list[tuple[dict[str, float], float]]:
             if left.rows <= 400_000:
                 choices.append(merge.build(request, fit_ranges(request.inputs, tasks, execution)))
             for choice in (it for it in choices if isinstance(it, Choice)):
-                seconds = min(_seconds(Plan("inner", choice, Execution(sc))) for _ in range(2))
-                found.append((dict(choice.tree.total_work(request.setting.cores)), seconds))
+                plan, runs = Plan("inner", choice, Execution(sc)), []
+                for _ in range(2):
+                    paces.append(_seconds(lambda: yardstick))
+                    runs.append(_seconds(plan.run) / paces[-1])
+                found.append((dict(choice.tree.total_work(request.setting.cores)), mean(runs)))
                 print(
-                    f"{left.rows:>9,} x {right.rows:<7,} {choice.strategy:<9} {seconds:.2f} s",
+                    f"{left.rows:>9,} x {right.rows:<7,} {choice.strategy:<9} {mean(runs):.1f}",
                     flush=True,
                 )
-    return found
+    return [(work, median(paces) * length) for work, length in found]
 
 
-def _seconds(plan: Plan) -> float:
+def _seconds(make: Callable[[], Any]) -> float:
     start = time.perf_counter()
-    plan.run().count()
+    make().count()
     return time.perf_counter() - start
 
 

@@ -29,7 +29,7 @@ from sparkjoins.execution.task import Task
 from sparkjoins.kernels.keys.equality import OPAQUE
 from sparkjoins.kernels.routing.audit import AUDIT_LANE, rehashed, require_agreement
 from sparkjoins.kernels.routing.placement import HashPlacement
-from sparkjoins.kernels.routing.router import Dealing, Routing
+from sparkjoins.kernels.routing.router import LONE_LANE, Dealing, Routing
 from sparkjoins.kernels.rows.batch import Batch, Batches
 from sparkjoins.kernels.rows.blocks import Block, Sorted
 from sparkjoins.kernels.rows.columns import collector_paused, consume, each
@@ -190,8 +190,7 @@ def _receive(
     )
     if has_shuffle:
         for (lane, side), blocks in _unpacked(until(separator, elements), scratch.chunk_bytes):
-            # What stays in place is not cut into lanes, so what meets it cannot be either.
-            lanes[task.index if readers and lane != AUDIT_LANE else lane][side].add_blocks(blocks)
+            lanes[lane][side].add_blocks(blocks)
     if AUDIT_LANE in lanes:
         require_agreement(lanes.pop(AUDIT_LANE)[0], scratch)
     received = sum(run.rows for runs in lanes.values() for run in runs)
@@ -201,13 +200,24 @@ def _receive(
         task.counts["rows_received"] += len(batch)
         return batch
 
+    def arrived(lane: int) -> list[Run]:
+        runs = lanes.pop(lane)
+        if not receiver.placement or lane < 0 or lane in receiver.roles:
+            return runs
+        check = lane, receiver.placement, receiver.match_nulls, scratch
+        return [rehashed(run, *check) if run.care == OPAQUE else run for run in runs]
+
     copies = {share.side: share.rows.copy() for share in shares}
-    for lane in [task.index] if readers else sorted(lanes):
-        runs = lanes[lane]
-        del lanes[lane]
-        if receiver.placement and lane >= 0 and lane not in receiver.roles:
-            check = lane, receiver.placement, receiver.match_nulls, scratch
-            runs = [rehashed(run, *check) if run.care == OPAQUE else run for run in runs]
+    if readers:
+        # What stays is not cut into lanes. If an earlier join made it, it comes in their order,
+        # so one table built in that order is probed a cache-sized part at a time.
+        whole = [scratch.run() for _ in range(receiver.sides)]
+        for lane in sorted(lanes):
+            consume(map(Run.absorb, whole, arrived(lane)))
+        lanes[LONE_LANE] = whole
+        del whole
+    for lane in sorted(lanes):
+        runs = arrived(lane)
         sides: list[Side] = [copies.get(side, run) for side, run in enumerate(runs)]
         for side, read in readers[:-1]:
             own = until(separator, elements)

@@ -50,6 +50,7 @@ class Lineage:
     saved_bytes: int | None = None  # of the saved layout that it reads, part for partition
     rows: float | None = None  # as estimated for the join that it comes from
     size: float = 0.0
+    lanes: int = 1  # in whose order a partition's rows come
     follows_shuffle: bool = False
 
 

@@ -26,6 +26,7 @@ T = TypeVar("T")
 # Up to this size a value rides in the task's closure, and leaves no file or block behind.
 _INLINE_BYTES = 64 << 10
 _PARTITIONS_AT_ONCE = 16
+_BYTES_FOR_ONE_TASK = 1 << 20
 
 
 class Shared(Generic[T]):
@@ -82,7 +83,8 @@ def collect(source: Source, limit: int, execution: Execution) -> SharedRows:
     runs again with the parts that it measured. A source of many partitions is first measured in a
     few, so that a large one is refused early.
     """
-    source = source.grouped(1)
+    is_tiny = (source.stored_bytes or 0) < _BYTES_FOR_ONE_TASK
+    source = source.grouped(1 if is_tiny else execution.sc.defaultParallelism)
     count, most_sent = source.partitions, min(limit, most_result_bytes(execution.sc))
 
     def read(allowances: Mapping[int, int]) -> list[_Part]:
@@ -117,8 +119,9 @@ def _collect_partition(
     size = pickled = 0
     allowance = allowances[task.index]
     for batch in filter(None, batches):
-        batch.size = weigh_all(batch.keys) + weigh_all(batch.values)
         block = task.scratch.encoder.encode(batch)
+        if 2 * len(block.data) > batch.size:  # the sample may have missed a large value
+            block = block._replace(size=max(block.size, weigh_all(batch.keys + batch.values)))
         size += block.size
         pickled += len(block.data)
         if size > most:

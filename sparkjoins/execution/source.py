@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import chain
 from math import ceil
 from typing import TYPE_CHECKING, Any, Callable
 
@@ -15,7 +14,7 @@ from sparkjoins.execution.lineage import Lineage, lineage_of
 from sparkjoins.execution.metrics import Meter
 from sparkjoins.execution.reading import Digest, Reading, read_blocks, write_blocks
 from sparkjoins.execution.task import Task
-from sparkjoins.kernels.rows.batch import Batch, Batches
+from sparkjoins.kernels.rows.batch import Batch, Batches, Chunks
 from sparkjoins.kernels.rows.columns import consume, each
 from sparkjoins.kernels.rows.records import Reader
 from sparkjoins.spark import graph, internals
@@ -150,7 +149,7 @@ def _run_task(
         if meter is not None:
             meter.report(index, {**task.counts, "bytes_spilled": task.scratch.bytes_spilled})
 
-    return chain.from_iterable(chunks())
+    return Chunks.of(chunks())
 
 
 def _stepped(read: Read, step: Callable[[Task, Batches], Any], task: Task, elements: Any) -> Any:

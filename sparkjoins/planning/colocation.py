@@ -90,6 +90,8 @@ def colocate(
     stays = [] if spreads else _staying(rest, profiles, target)
     is_cut_up = not (stays or operator.sorts or (operator.keeps_order and not operator.regroups))
     lanes = _lanes_for(target.numPartitions, profiles, setting, spreads) if is_cut_up else 1
+    if len(stays) == 1 and not inputs[stays[0]].profile.may_stray:
+        lanes = inputs[stays[0]].profile.lineage.lanes
     placement = placement_of(target, setting.pin, lanes, operator.must_order)
     is_hashed = isinstance(placement, HashPlacement)
 

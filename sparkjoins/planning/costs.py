@@ -10,24 +10,22 @@ from collections.abc import Mapping
 
 Work = Mapping[str, float]
 
-# fitted
 PRICES = {
-    "stage": 2.5e-2,
-    "task": 1.0e-2,
-    "row read": 1.5e-7,
-    "row moved": 1.5e-7,
-    "byte moved": 6.0e-10,
-    "row out": 8.0e-8,
-    "row sorted": 5.0e-7,
-    "byte collected": 2.0e-9,
-    "byte built": 1.0e-9,
-    "large probe": 8.0e-8,
-    "row screened": 6.0e-8,
-    "key added": 2.0e-7,
-    "row salted": 2.0e-8,
-    "row digested": 3.0e-7,
+    "stage": 2.2e-02,
+    "task": 5.0e-02,
+    "row read": 5.8e-08,
+    "row moved": 7.5e-09,
+    "byte moved": 2.4e-09,
+    "row out": 7.4e-08,
+    "row sorted": 5.0e-07,
+    "byte collected": 9.2e-09,
+    "byte built": 5.1e-10,
+    "large probe": 1.3e-07,
+    "row screened": 4.1e-08,
+    "key added": 2.2e-07,
+    "row salted": 1.9e-08,
+    "row digested": 4.4e-07,
 }
-# end of fitted
 
 # What the job does with a joined row is unknown, and a crowded task does it alone. This is about
 # what it costs to format and write a small row.

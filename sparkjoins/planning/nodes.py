@@ -343,7 +343,10 @@ class Join(Node):
             if isinstance(port, InPlace)
         )
         rows = self.profile.rows if self.profile.is_measured else None
-        return note(result, Lineage(chain_after(legs), is_placed, None, rows, self.profile.size))
+        lanes = self.receiver.placement.lanes if self.receiver.placement else 1
+        return note(
+            result, Lineage(chain_after(legs), is_placed, None, rows, self.profile.size, lanes)
+        )
 
 
 @dataclass(frozen=True, eq=False)

@@ -99,12 +99,15 @@ class Nests:
         self.batch, starts, ends, _ = bounded
         self.outermost: dict[Any, _Level] = {}
         self.inside: dict[int, _Level] = {}
+        self.overlaps = False  # whether two rows of a key have more than an end in common
         with collector_paused(), comparing(starts, ends):
             for key, rows in lists_by_key(self.batch.keys, range(len(starts))).items():
                 rows.sort(key=starts.__getitem__)
                 level = _Level(rows, gather(starts, rows), gather(ends, rows))
-                if any(mapped(lt, level.ends[1:], level.ends)):
-                    level = self._nested(rows, starts, ends)
+                if any(mapped(lt, level.starts[1:], level.ends)):
+                    self.overlaps = True
+                    if any(mapped(lt, level.ends[1:], level.ends)):
+                        level = self._nested(rows, starts, ends)
                 self.outermost[key] = level
 
     def _nested(self, rows: list[int], starts: list[Any], ends: list[Any]) -> _Level:
@@ -227,18 +230,25 @@ class IntervalJoin:
         find_last = bisect_right if may_touch[0] else bisect_left
         find_first = bisect_left if may_touch[1] else bisect_right
 
+        meets_one = starts is ends and not (nests.overlaps or all(may_touch))
+
         def search(own: Sequence[int], levels: Sequence[_Level]) -> Iterator[tuple[Any, Any]]:
             lows, highs = (
                 (starts, ends) if own is everyone else (gather(starts, own), gather(ends, own))
             )
             with comparing(lows, [level.starts[0] for level in levels[:64] if level.rows]):
-                firsts = mapped(find_first, list(map(_ends, levels)), lows)
                 lasts = mapped(find_last, list(map(_starts, levels)), highs)
+                # Of rows that do not overlap, only the last to start can hold a point.
+                floors = [at and at - 1 for at in lasts] if meets_one else repeat(0)
+                firsts = mapped(find_first, list(map(_ends, levels)), lows, floors, lasts)
             counts = list(map(sub, lasts, firsts))
             if max(counts, default=0) <= 1 or not (rule.pairs or rule.where):
                 flags = list(map(lt, firsts, lasts))
                 lists = map(_rows, compress(levels, flags))
-                yield list(compress(own, flags)), list(map(getitem, lists, compress(firsts, flags)))
+                yield (
+                    own if all(flags) else list(compress(own, flags)),
+                    list(map(getitem, lists, compress(firsts, flags))),
+                )
                 return
             probes = chain.from_iterable(map(repeat, own, counts))
             met = chain.from_iterable(map(getitem, map(_rows, levels), map(slice, firsts, lasts)))

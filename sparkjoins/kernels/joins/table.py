@@ -18,7 +18,7 @@ from typing import Any
 
 from sparkjoins.errors import DuplicateKeyError, show
 from sparkjoins.kernels.joins.rules import LEFT, RIGHT, SIDE_NAMES, JoinRule
-from sparkjoins.kernels.rows.batch import Batch, Rows
+from sparkjoins.kernels.rows.batch import Batch, Matched, Rows
 from sparkjoins.kernels.rows.columns import consume, gather, lists_by_key, mapped
 from sparkjoins.kernels.rows.sides import Copy
 
@@ -137,7 +137,8 @@ class Table:
         else:
             found, flags = self._index.find(batch.keys)
             batch = batch.select(flags)
-        return zip(batch.keys, zip(batch.values, found))
+        build = self._index.batch
+        return Matched(batch, found, build.size // max(len(build), 1))
 
     def mark(self, batch: Batch) -> None:
         """Note which rows `batch` matches, without making the pairs."""

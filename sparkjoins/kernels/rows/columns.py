@@ -44,6 +44,8 @@ def each(function: Callable[..., T], *items: Iterable[Any]) -> Iterator[T]:
 
 def gather(container: Any, keys: Sequence[Any]) -> Sequence[Any]:
     """`container[key]` for each key."""
+    if keys == range(len(container)) and type(container) is list:
+        return container
     if len(keys) < 2:
         return [container[key] for key in keys]
     found: Sequence[Any] = itemgetter(*keys)(container)

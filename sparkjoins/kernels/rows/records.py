@@ -6,13 +6,13 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from functools import partial
-from itertools import islice, repeat
+from itertools import chain, groupby, islice, repeat
 from operator import attrgetter, itemgetter
 from typing import Any, Callable, Union
 
 from sparkjoins.errors import RecordError, show
 from sparkjoins.kernels.keys.equality import OPAQUE
-from sparkjoins.kernels.rows.batch import Batch, Batches
+from sparkjoins.kernels.rows.batch import Batch, Batches, Chunks, Matched
 from sparkjoins.kernels.rows.columns import collector_paused, each, whole
 from sparkjoins.kernels.rows.sizing import chunked
 
@@ -122,6 +122,16 @@ class Reader:
         return batch
 
     def batches(self, records: Iterable[Any], chunk_bytes: int) -> Batches:
+        if not (isinstance(records, Chunks) and self.on is None):
+            return self._drawn(records, chunk_bytes)
+        return chain.from_iterable(
+            each(Matched.as_batch, chunks)
+            if kind is Matched
+            else self._drawn(chain.from_iterable(chunks), chunk_bytes)
+            for kind, chunks in groupby(records.chunks, type)
+        )
+
+    def _drawn(self, records: Iterable[Any], chunk_bytes: int) -> Batches:
         source, as_pair = iter(records), self._as_pair
 
         def draw(count: int) -> list[Any]:

@@ -120,6 +120,13 @@ class Run:
         self.waiting_bytes += cost
         self._scratch.charge(cost)
 
+    def absorb(self, other: Run) -> None:
+        """Take over another run's rows."""
+        self._spilled += other._spilled
+        waiting, cost = other._waiting, other.waiting_bytes
+        other._spilled, other._waiting, other.waiting_bytes = [], [], 0
+        self._keep(waiting, other.rows, other.size, other.care, cost)
+
     def spill(self) -> None:
         chunks = in_chunks(self._encoded(self._waiting), self._scratch.chunk_bytes)
         self._spilled += map(self._scratch.write, chunks)
