@@ -20,9 +20,9 @@ from sparkjoins.kernels.joins.rules import SIDE_NAMES, SIDES
 from sparkjoins.kernels.keys.equality import can_match
 from sparkjoins.kernels.rows.records import Selector
 from sparkjoins.layouts.ranges import RangePartitioner, adopted, fit_ranges
-from sparkjoins.planning.colocation import by_size, shared_partitioner
 from sparkjoins.planning.plan import Choice, Plan, logger
 from sparkjoins.planning.statistics import KeyLoad, types_cannot_match
+from sparkjoins.planning.targets import by_size, shared_partitioner
 from sparkjoins.strategies import bloom, broadcast, chooser, merge, shuffle, skew
 from sparkjoins.strategies.request import Request
 

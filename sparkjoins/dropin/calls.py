@@ -13,8 +13,8 @@ from pyspark import RDD
 from pyspark.resultiterable import ResultIterable
 
 from sparkjoins.api.joins import planned
-from sparkjoins.execution.exchange import Kernel
 from sparkjoins.execution.reading import Digest
+from sparkjoins.execution.receiving import Kernel
 from sparkjoins.execution.source import Source
 from sparkjoins.execution.task import Task
 from sparkjoins.inputs.opening import Opened, open_inputs, scan_of, without_partitioner
@@ -30,8 +30,9 @@ from sparkjoins.kernels.rows.records import Pairs, Reader, itself
 from sparkjoins.kernels.rows.sides import Side
 from sparkjoins.kernels.rows.spill import Run, Scratch
 from sparkjoins.planning.colocation import Operator, colocate
-from sparkjoins.planning.nodes import Apply, Exchange, Feed
+from sparkjoins.planning.nodes import Apply, Feed
 from sparkjoins.planning.plan import Choice, Plan
+from sparkjoins.planning.ports import Exchange
 from sparkjoins.spark.internals import Partitioner, has_default_parallelism, portable_hash
 from sparkjoins.strategies import shuffle
 from sparkjoins.strategies.chooser import survey_and_choose

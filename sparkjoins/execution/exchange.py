@@ -10,37 +10,28 @@ from __future__ import annotations
 
 import pickle
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from itertools import chain
 from struct import Struct
-from typing import Any, Callable, Union
+from typing import Any, Union
 
 from pyspark import RDD
 
 from sparkjoins.execution import retries
 from sparkjoins.execution.context import Execution
 from sparkjoins.execution.lineage import ZIP_LENGTH, Chain
-from sparkjoins.execution.sharing import SharedRows
-from sparkjoins.execution.source import Read, Source, run_tasks, until
+from sparkjoins.execution.receiving import Receiver, Share, receive
+from sparkjoins.execution.source import Source, run_tasks
 from sparkjoins.execution.task import Task
-from sparkjoins.kernels.keys.equality import OPAQUE
-from sparkjoins.kernels.routing.audit import AUDIT_LANE, rehashed, require_agreement
-from sparkjoins.kernels.routing.placement import HashPlacement
-from sparkjoins.kernels.routing.router import LONE_LANE, Dealing, Routing
+from sparkjoins.kernels.routing.router import Dealing, Routing
 from sparkjoins.kernels.rows.batch import Batch, Batches
-from sparkjoins.kernels.rows.blocks import Block, Sorted
-from sparkjoins.kernels.rows.columns import collector_paused, consume, each
-from sparkjoins.kernels.rows.sides import Side, Stream
-from sparkjoins.kernels.rows.spill import Run, Scratch
+from sparkjoins.kernels.rows.blocks import Sorted
+from sparkjoins.kernels.rows.columns import collector_paused, each
 from sparkjoins.spark import graph, internals
 from sparkjoins.spark.internals import Partitioner
-
-# Called for each lane, with a side for each input and the lane's role, which is None unless the
-# lane holds a share of a hot key. Yields its rows in chunks.
-Kernel = Callable[[Sequence[Side], Any, Scratch], Iterable[Iterable[Any]]]
 
 _task_number = Struct(">q").pack
 
@@ -61,24 +52,7 @@ class Stay:
     side: int
 
 
-@dataclass(frozen=True)
-class Share:
-    rows: SharedRows
-    side: int
-
-
 Leg = Union[Move, Stay, Share]
-
-
-@dataclass(frozen=True)
-class Receiver:
-    """What each task does with the rows that reach it."""
-
-    kernel: Kernel
-    sides: int
-    roles: Mapping[int, Any] = field(default_factory=dict)  # by lane
-    placement: HashPlacement | None = None  # by which opaque keys are checked as they arrive
-    match_nulls: bool = True
 
 
 def chain_after(legs: Sequence[Leg]) -> Chain:
@@ -110,7 +84,7 @@ def exchange(
     rdd = graph.labelled(rdd, claim, label) if len(parts) == 1 and stays else rdd.setName(label)
     readers = [(side, source.read) for side, source in stays]
     shares = [leg for leg in legs if isinstance(leg, Share)]
-    work = partial(_receive, receiver, bool(moves), readers, shares, separator)
+    work = partial(receive, receiver, bool(moves), readers, shares, separator)
     memory_limit = next(leg.source.memory_limit for leg in legs if not isinstance(leg, Share))
     return run_tasks(rdd, work, memory_limit, execution.meter(is_counted), claim is not None)
 
@@ -173,74 +147,3 @@ def _send(router: Routing, is_plain: bool, task: Task, batches: Batches) -> Iter
         for destination, parcel in parcels.items():
             yield addressed(destination, pickle.dumps((parcel, *ready[1:])))
     task.counts[retries.DIGEST] = dealing.digest
-
-
-def _receive(
-    receiver: Receiver,
-    has_shuffle: bool,
-    readers: Sequence[tuple[int, Read]],
-    shares: Sequence[Share],
-    separator: bytes,
-    task: Task,
-    elements: Iterator[Any],
-) -> Iterator[Iterable[Any]]:
-    scratch = task.scratch
-    lanes: defaultdict[int, list[Run]] = defaultdict(
-        lambda: [scratch.run() for _ in range(receiver.sides)]
-    )
-    if has_shuffle:
-        for (lane, side), blocks in _unpacked(until(separator, elements), scratch.chunk_bytes):
-            lanes[lane][side].add_blocks(blocks)
-    if AUDIT_LANE in lanes:
-        require_agreement(lanes.pop(AUDIT_LANE)[0], scratch)
-    received = sum(run.rows for runs in lanes.values() for run in runs)
-    task.counts["rows_received"] = received
-
-    def counted(batch: Batch) -> Batch:
-        task.counts["rows_received"] += len(batch)
-        return batch
-
-    def arrived(lane: int) -> list[Run]:
-        runs = lanes.pop(lane)
-        if not receiver.placement or lane < 0 or lane in receiver.roles:
-            return runs
-        check = lane, receiver.placement, receiver.match_nulls, scratch
-        return [rehashed(run, *check) if run.care == OPAQUE else run for run in runs]
-
-    copies = {share.side: share.rows.copy() for share in shares}
-    if readers:
-        # What stays is not cut into lanes. If an earlier join made it, it comes in their order,
-        # so one table built in that order is probed a cache-sized part at a time.
-        whole = [scratch.run() for _ in range(receiver.sides)]
-        for lane in sorted(lanes):
-            consume(map(Run.absorb, whole, arrived(lane)))
-        lanes[LONE_LANE] = whole
-        del whole
-    for lane in sorted(lanes):
-        runs = arrived(lane)
-        sides: list[Side] = [copies.get(side, run) for side, run in enumerate(runs)]
-        for side, read in readers[:-1]:
-            own = until(separator, elements)
-            consume(each(runs[side].add, each(counted, read(task, own))))
-            consume(own)
-        for side, read in readers[-1:]:
-            sides[side] = Stream(chain(runs[side], each(counted, read(task, elements))))
-        del runs
-        yield from receiver.kernel(sides, receiver.roles.get(lane), scratch)
-
-
-def _unpacked(frames: Iterator[bytes], most_bytes: int) -> Iterator[tuple[Any, list[Block]]]:
-    """Blocks by lane and side, gathered over a few frames."""
-    blocks: defaultdict[Any, list[Block]] = defaultdict(list)
-    size = 0
-    for frame in frames:
-        parcel = pickle.loads(frame)
-        if isinstance(parcel, Exception):
-            raise parcel
-        for address, block in Sorted(*parcel).blocks():
-            blocks[address].append(block)
-        size += len(frame)
-        if size >= most_bytes:
-            yield from blocks.items()
-            blocks, size = defaultdict(list), 0
-    yield from blocks.items()

@@ -14,7 +14,7 @@ from operator import itemgetter
 from random import Random
 from typing import Any, Callable
 
-from sparkjoins.execution.task import Task
+from sparkjoins.execution.task import Runner, Task
 from sparkjoins.kernels.rows.batch import Batch, Batches, rebatched
 from sparkjoins.kernels.rows.blocks import from_frame, to_frame
 from sparkjoins.kernels.rows.columns import collector_paused, consume, each
@@ -43,15 +43,20 @@ class Reading:
         chunk_bytes = task.scratch.chunk_bytes
         if self.digest is not None:
             return self.digest(self._records(task, elements), task.scratch)
+        if isinstance(self.compute, Runner):  # an earlier join, with nothing of the user's between
+            chunks = self.compute.chunks(task.partition, self._loaded(elements))
+            return self.reader.from_chunks(chunks, chunk_bytes * 2 // 3)
         if self.loads is None or self.compute is not None:
             return self.reader.batches(self._records(task, elements), chunk_bytes * 2 // 3)
         batches = rebatched(each(self._read_frame, elements), chunk_bytes // 4)
         return chain.from_iterable(map(_cut_to_size, batches, repeat(chunk_bytes)))
 
+    def _loaded(self, elements: Iterable[Any]) -> Iterable[Any]:
+        return elements if self.loads is None else chain.from_iterable(each(self.loads, elements))
+
     def _records(self, task: Task, elements: Iterable[Any]) -> Iterable[Any]:
-        if self.loads is not None:
-            elements = chain.from_iterable(each(self.loads, elements))
-        return elements if self.compute is None else self.compute(task.partition, elements)
+        loaded = self._loaded(elements)
+        return loaded if self.compute is None else self.compute(task.partition, loaded)
 
     def _read_frame(self, frame: bytes) -> Batch:
         assert self.loads is not None

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from math import ceil
@@ -13,8 +13,8 @@ from pyspark import RDD
 from sparkjoins.execution.lineage import Lineage, lineage_of
 from sparkjoins.execution.metrics import Meter
 from sparkjoins.execution.reading import Digest, Reading, read_blocks, write_blocks
-from sparkjoins.execution.task import Task
-from sparkjoins.kernels.rows.batch import Batch, Batches, Chunks
+from sparkjoins.execution.task import Runner, Task, Work
+from sparkjoins.kernels.rows.batch import Batch, Batches
 from sparkjoins.kernels.rows.columns import consume, each
 from sparkjoins.kernels.rows.records import Reader
 from sparkjoins.spark import graph, internals
@@ -26,8 +26,6 @@ if TYPE_CHECKING:
 
 Read = Callable[[Task, Iterator[Any]], Batches]
 Step = Callable[[Task, Batches], Batches]
-# Work yields its output in chunks, so that single rows never pass through Python code.
-Work = Callable[[Task, Any], Iterable[Iterable[Any]]]
 
 # A task costs tens of milliseconds however small, so cached partitions share one up to this size.
 _STORED_BYTES_PER_TASK = 24 << 20
@@ -136,20 +134,7 @@ def run_tasks(
     rdd: RDD[Any], work: Work, memory_limit: int, meter: Meter | None = None, claims: bool = False
 ) -> RDD[Any]:
     """Run `work` on each partition's elements. If `claims`, the result keeps the partitioner."""
-    return rdd.mapPartitionsWithIndex(partial(_run_task, work, memory_limit, meter), claims)
-
-
-def _run_task(
-    work: Work, memory_limit: int, meter: Meter | None, index: int, given: Iterable[Any]
-) -> Iterator[Any]:
-    def chunks() -> Iterator[Iterable[Any]]:
-        task, elements = Task(index, memory_limit), iter(given)
-        yield from work(task, elements)
-        consume(elements)  # Spark discards a worker that leaves input unread
-        if meter is not None:
-            meter.report(index, {**task.counts, "bytes_spilled": task.scratch.bytes_spilled})
-
-    return Chunks.of(chunks())
+    return rdd.mapPartitionsWithIndex(Runner(work, memory_limit, meter), claims)
 
 
 def _stepped(read: Read, step: Callable[[Task, Batches], Any], task: Task, elements: Any) -> Any:

@@ -7,12 +7,17 @@ import os
 import pickle
 import random
 from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
+from itertools import chain
+from typing import Any, Callable
 
 from pyspark import cloudpickle
 from pyspark.shuffle import get_used_memory
 
+from sparkjoins.execution.metrics import Meter
+from sparkjoins.kernels.rows.columns import consume
 from sparkjoins.kernels.rows.spill import Scratch
 
 _PROTOCOL = 5
@@ -27,6 +32,29 @@ class Task:
         folders = os.environ.get("SPARK_LOCAL_DIRS")
         folder = random.Random(index).choice(folders.split(",")) if folders else None
         self.scratch = Scratch(memory_limit, _BlockPickler().dumps, folder, _resident_bytes)
+
+
+# Work yields its output in chunks, so that single rows never pass through Python code.
+Work = Callable[[Task, Any], Iterable[Iterable[Any]]]
+
+
+@dataclass(frozen=True)
+class Runner:
+    """The function of a partition that Spark is given."""
+
+    work: Work
+    memory_limit: int
+    meter: Meter | None
+
+    def __call__(self, index: int, given: Iterable[Any]) -> Iterator[Any]:
+        return chain.from_iterable(self.chunks(index, given))
+
+    def chunks(self, index: int, given: Iterable[Any]) -> Iterator[Iterable[Any]]:
+        task, elements = Task(index, self.memory_limit), iter(given)
+        yield from self.work(task, elements)
+        consume(elements)  # Spark discards a worker that leaves input unread
+        if self.meter is not None:
+            self.meter.report(index, {**task.counts, "bytes_spilled": task.scratch.bytes_spilled})
 
 
 def _resident_bytes() -> int:

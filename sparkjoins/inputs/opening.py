@@ -18,9 +18,9 @@ from sparkjoins.inputs import arguments
 from sparkjoins.inputs.options import Options, require_same_width
 from sparkjoins.kernels.rows.batch import Batch
 from sparkjoins.kernels.rows.records import Pairs, Reader, Selector
-from sparkjoins.planning.colocation import Setting
 from sparkjoins.planning.nodes import Scan
 from sparkjoins.planning.statistics import Profile
+from sparkjoins.planning.targets import Setting
 from sparkjoins.spark import graph, internals
 from sparkjoins.spark.cleanup import sweep
 

@@ -14,8 +14,8 @@ from pyspark import RDD
 
 from sparkjoins.errors import LayoutError, show
 from sparkjoins.execution.context import Execution
-from sparkjoins.execution.exchange import Kernel
 from sparkjoins.execution.partitioners import Ranges, partitioner_of
+from sparkjoins.execution.receiving import Kernel
 from sparkjoins.execution.sharing import most_result_bytes
 from sparkjoins.execution.task import Task
 from sparkjoins.inputs.opening import Opened, open_inputs

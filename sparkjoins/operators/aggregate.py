@@ -12,9 +12,10 @@ from sparkjoins.kernels.rows.batch import Batches, Rows
 from sparkjoins.kernels.rows.records import Reader
 from sparkjoins.kernels.rows.sides import Side, held
 from sparkjoins.kernels.rows.spill import Scratch
-from sparkjoins.planning.colocation import Operator, Setting, colocate
-from sparkjoins.planning.nodes import Join, Result
+from sparkjoins.planning.colocation import Operator, colocate
+from sparkjoins.planning.join import Join, Result
 from sparkjoins.planning.statistics import Profile
+from sparkjoins.planning.targets import Setting
 
 OfRow = Callable[[Any, Any, Any], Any]
 

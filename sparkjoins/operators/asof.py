@@ -16,10 +16,11 @@ from sparkjoins.kernels.rows.columns import each
 from sparkjoins.kernels.rows.records import Picker
 from sparkjoins.operators.slicing import demand_of, sample_times
 from sparkjoins.operators.spreading import by_key
-from sparkjoins.planning.colocation import Operator, Setting
+from sparkjoins.planning.colocation import Operator
 from sparkjoins.planning.hotkeys import Deal, Spot
 from sparkjoins.planning.nodes import Apply, Scan
 from sparkjoins.planning.plan import Choice
+from sparkjoins.planning.targets import Setting
 
 
 def build(

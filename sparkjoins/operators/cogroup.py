@@ -9,9 +9,10 @@ from sparkjoins.kernels.joins.groups import Group, OrderBy, groups
 from sparkjoins.kernels.rows.sides import Side, all_held
 from sparkjoins.kernels.rows.spill import Scratch
 from sparkjoins.operators.spreading import by_key
-from sparkjoins.planning.colocation import Operator, Setting
+from sparkjoins.planning.colocation import Operator
 from sparkjoins.planning.nodes import Scan
 from sparkjoins.planning.plan import Choice
+from sparkjoins.planning.targets import Setting
 
 
 def build(

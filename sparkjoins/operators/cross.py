@@ -14,11 +14,12 @@ from sparkjoins.kernels.joins.rules import LEFT, RIGHT, SIDE_NAMES, SIDES, JoinR
 from sparkjoins.kernels.rows.batch import rebatched
 from sparkjoins.kernels.rows.sides import Copy, Side, all_held
 from sparkjoins.kernels.rows.spill import Scratch
-from sparkjoins.planning.colocation import Operator, Setting, by_size, colocate
+from sparkjoins.planning.colocation import Operator, colocate
 from sparkjoins.planning.hotkeys import Demand
 from sparkjoins.planning.nodes import Feed, Scan, Stage
 from sparkjoins.planning.plan import Choice
 from sparkjoins.planning.statistics import KeyLoad
+from sparkjoins.planning.targets import Setting, by_size
 from sparkjoins.strategies.grid import Grid
 
 Where = Optional[Callable[[Any, Any], Any]]

@@ -15,10 +15,12 @@ from sparkjoins.kernels.joins.census import Census, count_keys, key_counts, take
 from sparkjoins.kernels.joins.rules import SIDE_NAMES, SIDES
 from sparkjoins.kernels.rows.columns import each
 from sparkjoins.kernels.rows.records import Reader
-from sparkjoins.planning.colocation import Operator, Setting, colocate, task_count
-from sparkjoins.planning.nodes import Apply, Result, Scan
+from sparkjoins.planning.colocation import Operator, colocate
+from sparkjoins.planning.join import Result
+from sparkjoins.planning.nodes import Apply, Scan
 from sparkjoins.planning.render import html_card, text_card
 from sparkjoins.planning.statistics import Profile, types_cannot_match
+from sparkjoins.planning.targets import Setting, task_count
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,8 @@ from functools import partial
 from operator import add, itemgetter
 from typing import Any
 
-from sparkjoins.execution.exchange import Kernel
 from sparkjoins.execution.partitioners import HashPartitioner
+from sparkjoins.execution.receiving import Kernel
 from sparkjoins.kernels.joins.groups import OrderBy
 from sparkjoins.kernels.joins.reduce import all_distinct_keys, distinct_keys
 from sparkjoins.kernels.rows.batch import Batch, Rows
@@ -18,10 +18,12 @@ from sparkjoins.kernels.rows.records import Reader, require_hashable
 from sparkjoins.kernels.rows.sides import Side, held
 from sparkjoins.kernels.rows.spill import Scratch
 from sparkjoins.operators.aggregate import totalling
-from sparkjoins.planning.colocation import Operator, Setting, colocate, task_count
-from sparkjoins.planning.nodes import Apply, Feed, Join, Result, Scan
+from sparkjoins.planning.colocation import Operator, colocate
+from sparkjoins.planning.join import Join, Result
+from sparkjoins.planning.nodes import Apply, Feed, Scan
 from sparkjoins.planning.plan import Choice
 from sparkjoins.planning.statistics import Profile
+from sparkjoins.planning.targets import Setting, task_count
 
 
 def count_in_parts(scan: Scan, match_nulls: bool, setting: Setting) -> Join:

@@ -18,10 +18,11 @@ from sparkjoins.kernels.joins.rules import LEFT, RIGHT, SIDES, Part
 from sparkjoins.kernels.routing.slices import Presence, Spans
 from sparkjoins.operators.slicing import demand_of, sample_times
 from sparkjoins.operators.spreading import by_key
-from sparkjoins.planning.colocation import Operator, Setting, room_for_tables
+from sparkjoins.planning.colocation import Operator
 from sparkjoins.planning.hotkeys import Deal, Spot
 from sparkjoins.planning.nodes import Scan
 from sparkjoins.planning.plan import Choice
+from sparkjoins.planning.targets import Setting, room_for_tables
 
 
 def build(

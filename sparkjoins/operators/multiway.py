@@ -13,12 +13,13 @@ from dataclasses import dataclass
 from sparkjoins.execution.context import Execution
 from sparkjoins.kernels.joins.multiway import Multiway, Split, Unwitnessed
 from sparkjoins.operators.spreading import by_key
-from sparkjoins.planning.colocation import Operator, Setting, by_size, room_for_tables
+from sparkjoins.planning.colocation import Operator
 from sparkjoins.planning.hotkeys import Cut, Deal, Demand, Spot
 from sparkjoins.planning.nodes import Scan
 from sparkjoins.planning.plan import Choice
 from sparkjoins.planning.sampling import Question, sample
 from sparkjoins.planning.statistics import KeyLoad, common_keys
+from sparkjoins.planning.targets import Setting, by_size, room_for_tables
 
 
 def build(

@@ -17,12 +17,13 @@ from sparkjoins.kernels.rows.batch import Rows
 from sparkjoins.kernels.rows.sides import Side, all_held
 from sparkjoins.kernels.rows.spill import Scratch
 from sparkjoins.operators.spreading import by_key
-from sparkjoins.planning.colocation import Operator, Setting
+from sparkjoins.planning.colocation import Operator
 from sparkjoins.planning.hotkeys import Cut, Deal, Demand, Spot
 from sparkjoins.planning.nodes import Scan
 from sparkjoins.planning.plan import Choice
 from sparkjoins.planning.sampling import Question, sample
 from sparkjoins.planning.statistics import KeyLoad, common_keys
+from sparkjoins.planning.targets import Setting
 
 # The share of an average task that a cell should carry. Smaller cells mean more copies of a row.
 _CELL_SHARE = 0.3

@@ -13,11 +13,11 @@ from sparkjoins.kernels.keys.quantiles import even_cuts
 from sparkjoins.kernels.rows.batch import Batch
 from sparkjoins.kernels.rows.columns import lists_by_key
 from sparkjoins.kernels.rows.records import Picker
-from sparkjoins.planning.colocation import Setting
 from sparkjoins.planning.hotkeys import Cut, Deal, Demand
 from sparkjoins.planning.nodes import Scan
 from sparkjoins.planning.sampling import Question, sample
 from sparkjoins.planning.statistics import KeyLoad, common_keys
+from sparkjoins.planning.targets import Setting
 
 
 def sample_times(

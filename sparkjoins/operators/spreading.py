@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 
-from sparkjoins.planning.colocation import Operator, Setting, colocate
+from sparkjoins.planning.colocation import Operator, colocate
 from sparkjoins.planning.hotkeys import Demand
-from sparkjoins.planning.nodes import Exchange, Feed
+from sparkjoins.planning.nodes import Feed
 from sparkjoins.planning.plan import Choice
+from sparkjoins.planning.ports import Exchange
+from sparkjoins.planning.targets import Setting
 
 
 def by_key(

@@ -16,12 +16,14 @@ from sparkjoins.kernels.joins.rules import JoinRule
 from sparkjoins.kernels.joins.star import Absent, Link, NamedRows, Nesting, StarPass, names_in
 from sparkjoins.kernels.rows.columns import each
 from sparkjoins.kernels.rows.records import Reader
-from sparkjoins.planning.colocation import Operator, Setting, colocate, room_for_tables
+from sparkjoins.planning.colocation import Operator, colocate
 from sparkjoins.planning.hotkeys import Demand
-from sparkjoins.planning.nodes import Apply, Feed, Join, Result, Scan
+from sparkjoins.planning.join import Join, Result
+from sparkjoins.planning.nodes import Apply, Feed, Scan
 from sparkjoins.planning.plan import Choice
 from sparkjoins.planning.sampling import Question, sample
 from sparkjoins.planning.statistics import Profile, matching_share
+from sparkjoins.planning.targets import Setting, room_for_tables
 from sparkjoins.strategies.chooser import choose
 from sparkjoins.strategies.request import Request
 from sparkjoins.strategies.uniqueness import checked

@@ -6,41 +6,21 @@ broadcasts them, assembles their routers, spreads hot keys, and derives the resu
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
-from math import ceil, sqrt
 
-from sparkjoins.execution.exchange import Kernel, Receiver
 from sparkjoins.execution.lineage import LONGEST_CHAIN, ZIP_LENGTH, Chain, Lineage
 from sparkjoins.execution.partitioners import HashPartitioner, layout_of, mixed_hash, placement_of
+from sparkjoins.execution.receiving import Kernel, Receiver
 from sparkjoins.kernels.routing.placement import HashPlacement, Placement
 from sparkjoins.kernels.routing.router import Dealer, Router, Unmatchable
-from sparkjoins.kernels.rows.spill import Scratch
 from sparkjoins.planning.hotkeys import Demand, Spread, plain_loads, plan_spread
-from sparkjoins.planning.nodes import Broadcast, Exchange, Feed, InPlace, Join, Port
+from sparkjoins.planning.join import Join
+from sparkjoins.planning.nodes import Feed
+from sparkjoins.planning.ports import Broadcast, Exchange, InPlace, Port
 from sparkjoins.planning.statistics import Basis, Profile
-from sparkjoins.spark.internals import Partitioner
-
-_BYTES_PER_TASK = 192 << 20  # as Python objects
-_ROWS_OUT_PER_TASK = 20_000_000
-_LANE_BYTES = 2 << 20
-_USUAL_BUCKETS = 56
-_MOST_BUCKETS = 512
-# How much small rows typically grow, from Spark's compressed cache to Python's objects.
-_SWELLING = 16
-
-
-@dataclass(frozen=True)
-class Setting:
-    """All that a plan depends on besides the data."""
-
-    cores: int
-    memory_limit: int
-    broadcast_limit: int
-    num_partitions: int | None = None
-    pin: bool = False
-    most_result_bytes: int = 1 << 62
+from sparkjoins.planning.targets import Setting, lanes_for, target_for
+from sparkjoins.spark.internals import Partitioner, portable_hash
 
 
 @dataclass(frozen=True)
@@ -74,24 +54,23 @@ def colocate(
 ) -> Join:
     """Equal keys meet as `target` says, or as suits the inputs. The `copied` go to every task."""
     rest = [at for at in range(len(inputs)) if at not in copied]
-    room = setting.broadcast_limit
-    ports: dict[int, Port] = {}
-    for at in copied:
-        # The others' sizes are only estimates, so each may take what they are expected to leave.
-        others = sum(inputs[it].profile.size for it in copied if it != at)
-        ports[at] = Broadcast(
-            inputs[at], int(room - others), at in operator.only_keys, is_tentative
-        )
+    ports: dict[int, Port] = {
+        at: Broadcast(inputs[at], setting.broadcast_limit, at in operator.only_keys, is_tentative)
+        for at in copied
+    }
     if len(rest) == 1 and (copied or not (operator.regroups or target)):
         return _beside_copies(operator, inputs, setting, demand, ports, rest[0])
     profiles = [inputs[at].profile for at in rest]
     if target is None:
         target = target_for(profiles, setting, demand.rows_out, may_reuse=not spreads)
     stays = [] if spreads else _staying(rest, profiles, target)
-    is_cut_up = not (stays or operator.sorts or (operator.keeps_order and not operator.regroups))
-    lanes = _lanes_for(target.numPartitions, profiles, setting, spreads) if is_cut_up else 1
-    if len(stays) == 1 and not inputs[stays[0]].profile.may_stray:
-        lanes = inputs[stays[0]].profile.lineage.lanes
+    if stays:  # an earlier join's rows come lane by lane, so what meets them is cut alike
+        own = inputs[stays[0]].profile
+        lanes = 1 if own.may_stray else own.lineage.lanes
+    elif operator.sorts or not operator.regroups:
+        lanes = 1
+    else:
+        lanes = lanes_for(target.numPartitions, profiles, setting, spreads)
     placement = placement_of(target, setting.pin, lanes, operator.must_order)
     is_hashed = isinstance(placement, HashPlacement)
 
@@ -123,7 +102,7 @@ def colocate(
         placement if isinstance(placement, HashPlacement) and operator.regroups else None,
         operator.match_nulls,
     )
-    if is_hashed and target.partitionFunc is not mixed_hash:
+    if target.partitionFunc is portable_hash and (operator.regroups or not stays):
         target = HashPartitioner(placement.tasks, setting.pin)
     join = _join(operator, ports, receiver, setting, demand, placement.tasks, claims and target)
     return replace(join, spread=spread, loads=loads)
@@ -257,91 +236,3 @@ def _spreading(profile: Profile, tasks: int) -> Unmatchable:
         return Unmatchable.BY_PARTITION
     is_rare = profile.coverage and lone.rows < profile.rows / tasks / 4
     return Unmatchable.BY_PARTITION if is_rare else Unmatchable.BY_VALUE
-
-
-def _lanes_for(tasks: int, profiles: Sequence[Profile], setting: Setting, spreads: bool) -> int:
-    """More lanes make smaller tables, but smaller blocks too. Odd, to break up patterned keys.
-
-    If even the smallest input is known to need many tables, more lanes spare it a second cut.
-    """
-    size = int(min(it.size or _SWELLING * (it.stored_bytes or 0) for it in profiles))
-    tables = 2 * size // Scratch(setting.memory_limit).table_bytes
-    usual = min(_USUAL_BUCKETS, size // _LANE_BYTES) if size else _USUAL_BUCKETS
-    # Hot keys' cells are evened out by moving whole lanes, which takes a few for each task.
-    return max(usual, min(max(tables, 5 * tasks * spreads), _MOST_BUCKETS)) // tasks | 1
-
-
-def shared_partitioner(profiles: Sequence[Profile], setting: Setting) -> Partitioner | None:
-    """The partitioner that all the inputs have, if the result may have it too."""
-    first = profiles[0]
-    is_alike = all(profile.partitioner == first.partitioner for profile in profiles)
-    return (
-        first.partitioner
-        if is_alike and setting.num_partitions in (None, first.partitions)
-        else None
-    )
-
-
-def by_size(profiles: Sequence[Profile]) -> list[int]:
-    """The inputs' places, from the largest down, by the best measure that all of them have."""
-    sizes: list[float] = [profile.partitions for profile in profiles]
-    if all(profile.basis is not Basis.UNKNOWN for profile in profiles):
-        sizes = [profile.size for profile in profiles]
-    elif all(profile.stored_bytes is not None for profile in profiles):
-        sizes = [profile.stored_bytes or 0 for profile in profiles]
-    return sorted(range(len(profiles)), key=lambda at: -sizes[at])
-
-
-def input_to_keep(profiles: Sequence[Profile], setting: Setting, layout: str) -> int | None:
-    """An input with this layout, unless it is a small one that would squeeze a large one."""
-    tasks, order = task_count(profiles, setting), by_size(profiles)
-    for at in order:
-        own = profiles[at]
-        is_roomy = own.partitions >= max(min(tasks, setting.cores), tasks / 8)
-        fits = own.layout == layout and setting.num_partitions in (None, own.partitions)
-        if fits and (at == order[0] or is_roomy):
-            return at
-    return None
-
-
-def target_for(
-    profiles: Sequence[Profile], setting: Setting, rows_out: float = 0.0, may_reuse: bool = True
-) -> Partitioner:
-    if may_reuse:
-        kept = input_to_keep(profiles, setting, "hash")
-        own = shared_partitioner(profiles, setting) or (
-            kept is not None and profiles[kept].partitioner
-        )
-        if own:
-            return own
-    tasks = task_count(profiles, setting, rows_out)
-    return HashPartitioner(
-        tasks, setting.pin, _lands_unevenly(profiles[by_size(profiles)[0]], tasks)
-    )
-
-
-def task_count(profiles: Sequence[Profile], setting: Setting, rows_out: float = 0.0) -> int:
-    """By size where that is known. Never the sum of the inputs' counts, which grows in a chain."""
-    cores = setting.cores
-    if setting.num_partitions or not all(profile.is_measured for profile in profiles):
-        return setting.num_partitions or max(cores, *(profile.partitions for profile in profiles))
-    size, rows = sum(it.size for it in profiles), sum(it.rows for it in profiles)
-    needed = max(min(size / _BYTES_PER_TASK, rows), min(rows_out / _ROWS_OUT_PER_TASK, 8 * cores))
-    # A sample of some partitions can miss the large ones.
-    needed = max(needed, *(it.partitions / 8 for it in profiles if it.basis is not Basis.EXACT), 1)
-    return cores * ceil(needed / cores)
-
-
-def _lands_unevenly(profile: Profile, tasks: int) -> bool:
-    """Whether Spark's hash would crowd the distinct keys into some tasks, beyond chance."""
-    if len(profile.keys) < 64 or profile.distinct < 4 * tasks:
-        return False
-    mean = len(profile.keys) / tasks
-    fullest = max(Counter(key_hash % tasks for key_hash in profile.keys.values()).values())
-    return fullest > 1.4 * mean + 4 * sqrt(mean) + 4
-
-
-def room_for_tables(large: Profile, setting: Setting) -> float:
-    """What more may be broadcast to the tasks that stream `large`, with no shuffle between."""
-    chain = large.lineage.chain
-    return 0 if chain.length >= LONGEST_CHAIN else setting.broadcast_limit - chain.table_bytes

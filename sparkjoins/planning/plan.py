@@ -19,7 +19,9 @@ from sparkjoins.execution.partitioners import mixed_hash
 from sparkjoins.kernels.joins.rules import JOIN_TYPES
 from sparkjoins.planning import costs, render
 from sparkjoins.planning.hotkeys import Spread
-from sparkjoins.planning.nodes import Broadcast, InPlace, Join, Scan, tree_as_dict
+from sparkjoins.planning.join import Join
+from sparkjoins.planning.nodes import Scan, tree_as_dict
+from sparkjoins.planning.ports import Broadcast, InPlace
 from sparkjoins.planning.statistics import Basis, Overlap
 
 Row = TypeVar("Row")

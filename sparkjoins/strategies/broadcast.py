@@ -14,10 +14,13 @@ from sparkjoins.errors import show_bytes
 from sparkjoins.kernels.joins.hashjoin import find_marks, join_and_judge
 from sparkjoins.kernels.joins.rules import LEFT, RIGHT, SIDE_NAMES
 from sparkjoins.kernels.rows.records import Reader
-from sparkjoins.planning.colocation import colocate, gathered_into_first, room_for_tables
-from sparkjoins.planning.nodes import Result, Stage, keys_size
+from sparkjoins.planning.colocation import colocate, gathered_into_first
+from sparkjoins.planning.join import Result
+from sparkjoins.planning.nodes import Stage
 from sparkjoins.planning.plan import Choice
+from sparkjoins.planning.ports import keys_size
 from sparkjoins.planning.statistics import Basis, Profile
+from sparkjoins.planning.targets import room_for_tables
 from sparkjoins.strategies.pruning import pruned
 from sparkjoins.strategies.request import Request
 from sparkjoins.strategies.uniqueness import checked

@@ -8,11 +8,12 @@ from dataclasses import replace
 from sparkjoins.execution.context import Execution
 from sparkjoins.execution.partitioners import ranges_of
 from sparkjoins.kernels.joins.rules import SIDE_NAMES, SIDES
-from sparkjoins.planning.colocation import shared_partitioner
-from sparkjoins.planning.nodes import InPlace, Scan
+from sparkjoins.planning.nodes import Scan
 from sparkjoins.planning.plan import Choice
+from sparkjoins.planning.ports import InPlace
 from sparkjoins.planning.sampling import Question, sample
 from sparkjoins.planning.statistics import Basis, Profile
+from sparkjoins.planning.targets import shared_partitioner
 from sparkjoins.strategies import bloom, broadcast, merge, shuffle, skew
 from sparkjoins.strategies.pruning import SAVED_SWELLING
 from sparkjoins.strategies.request import Request

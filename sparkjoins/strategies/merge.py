@@ -9,8 +9,8 @@ from sparkjoins.execution.partitioners import Ranges, partitioner_of, ranges_of
 from sparkjoins.kernels.joins.mergejoin import merge_lane
 from sparkjoins.kernels.keys.sketch import key_type
 from sparkjoins.planning.colocation import colocate
-from sparkjoins.planning.nodes import InPlace
 from sparkjoins.planning.plan import Choice
+from sparkjoins.planning.ports import InPlace
 from sparkjoins.planning.statistics import types_may_match
 from sparkjoins.strategies.pruning import pruned
 from sparkjoins.strategies.request import Request

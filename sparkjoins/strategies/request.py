@@ -7,10 +7,11 @@ from functools import cached_property, partial
 
 from sparkjoins.kernels.joins.hashjoin import join_lane
 from sparkjoins.kernels.joins.rules import SIDES, JoinRule
-from sparkjoins.planning.colocation import Operator, Setting, by_size, input_to_keep, task_count
+from sparkjoins.planning.colocation import Operator
 from sparkjoins.planning.hotkeys import Demand
 from sparkjoins.planning.nodes import Feed
 from sparkjoins.planning.statistics import Overlap, Profile, overlap_of
+from sparkjoins.planning.targets import Setting, by_size, input_to_keep, task_count
 from sparkjoins.strategies.grid import Grid
 
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from sparkjoins.execution.partitioners import mixed_hash
 from sparkjoins.planning.colocation import colocate
-from sparkjoins.planning.nodes import InPlace
 from sparkjoins.planning.plan import Choice
+from sparkjoins.planning.ports import InPlace
 from sparkjoins.spark.internals import Partitioner
 from sparkjoins.strategies.request import Request
 

@@ -14,8 +14,10 @@ from sparkjoins.kernels.rows.batch import Batch
 from sparkjoins.kernels.rows.columns import each
 from sparkjoins.kernels.rows.sides import Side, held
 from sparkjoins.kernels.rows.spill import Scratch
-from sparkjoins.planning.colocation import Operator, Setting, colocate
-from sparkjoins.planning.nodes import Apply, Feed, Join, Node, Unary
+from sparkjoins.planning.colocation import Operator, colocate
+from sparkjoins.planning.join import Join
+from sparkjoins.planning.nodes import Apply, Feed, Node, Unary
+from sparkjoins.planning.targets import Setting
 
 
 @dataclass(frozen=True, eq=False)

@@ -65,3 +65,14 @@ def test_a_placed_result_is_joined_in_its_own_worker(sc):
     assert sj.explain(second).metrics.rows_shuffled == 900
     assert shuffles_since(second, first) == 1
     assert "PythonRDD[" not in second._jrdd.rdd().getNarrowAncestors().toString()
+
+
+def test_a_function_that_skips_a_row_and_hands_on_the_rest_loses_no_other(sc):
+    def without_header(rows):
+        next(rows)
+        return rows
+
+    a = sc.range(900, numSlices=2).keyBy(int)
+    assert (
+        sj.shuffle_join(sj.shuffle_join(a, a).mapPartitions(without_header, True), a).count() == 898
+    )

@@ -5,10 +5,11 @@ import pytest
 from sparkjoins.execution.partitioners import HashPartitioner, Ranges, mixed_hash, partitioner_of
 from sparkjoins.kernels.joins.rules import JoinRule
 from sparkjoins.kernels.keys.sketch import Common
-from sparkjoins.planning.colocation import Setting
 from sparkjoins.planning.hotkeys import imbalance
-from sparkjoins.planning.nodes import InPlace, Scan
+from sparkjoins.planning.nodes import Scan
+from sparkjoins.planning.ports import InPlace
 from sparkjoins.planning.statistics import Basis, KeyLoad, Overlap, Profile
+from sparkjoins.planning.targets import Setting
 from sparkjoins.strategies.chooser import STRATEGIES, choose
 from sparkjoins.strategies.request import Request
 

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from sparkjoins.errors import KeyHashError, show
-from sparkjoins.kernels.keys.equality import can_match, is_tuple_like
+from sparkjoins.kernels.keys.equality import OPAQUE, can_match, care_for, is_tuple_like
 from sparkjoins.kernels.routing.placement import Placement
 from sparkjoins.kernels.rows.batch import Batch
 from sparkjoins.kernels.rows.pieces import pieces
@@ -26,7 +26,7 @@ def rehashed(run: Run, lane: int, placement: Placement, match_nulls: bool, scrat
     checked = scratch.run()
     for batch in run:
         for key, slot in zip(batch.keys, placement.slots(batch)):
-            if slot != lane and can_match(key, match_nulls) and survives_pickling(key, scratch):
+            if slot != lane and can_meet(key, match_nulls, scratch):
                 raise KeyHashError(
                     f"The key {show(key)} has different hashes in two Python workers, so it would "
                     "miss its matches. Its __hash__ must not rest on an address, as that of a "
@@ -35,6 +35,13 @@ def rehashed(run: Run, lane: int, placement: Placement, match_nulls: bool, scrat
                 )
         checked.add(batch)
     return checked
+
+
+def can_meet(key: Any, match_nulls: bool, scratch: Scratch) -> bool:
+    """Whether it matters where the key lies: not for a NaN, nor for something like `object()`."""
+    return can_match(key, match_nulls) and (
+        care_for([key]) < OPAQUE or survives_pickling(key, scratch)
+    )
 
 
 def survives_pickling(key: Any, scratch: Scratch) -> bool:

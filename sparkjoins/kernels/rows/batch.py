@@ -8,7 +8,7 @@ double the time of a whole stage. The main paths therefore use `each`, or `del` 
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain, compress, repeat, takewhile
+from itertools import compress, repeat, takewhile
 from operator import not_
 from typing import Any
 
@@ -98,18 +98,6 @@ class Matched:
         left = self._left
         size = left.size + self._bytes_per_right * len(left)
         return Batch(left.keys, list(zip(left.values, self._rights)), size, left.care)
-
-
-class Chunks(chain):  # type: ignore[type-arg]
-    """A task's output row by row, which a following join may read chunk by chunk instead."""
-
-    chunks: Iterator[Iterable[Any]]
-
-    @classmethod
-    def of(cls, chunks: Iterator[Iterable[Any]]) -> Chunks:
-        rows: Any = cls.from_iterable(chunks)
-        rows.chunks = chunks
-        return rows  # type: ignore[no-any-return]
 
 
 def concat(batches: Iterable[Batch]) -> Batch:

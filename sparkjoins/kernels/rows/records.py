@@ -12,7 +12,7 @@ from typing import Any, Callable, Union
 
 from sparkjoins.errors import RecordError, show
 from sparkjoins.kernels.keys.equality import OPAQUE
-from sparkjoins.kernels.rows.batch import Batch, Batches, Chunks, Matched
+from sparkjoins.kernels.rows.batch import Batch, Batches, Matched
 from sparkjoins.kernels.rows.columns import collector_paused, each, whole
 from sparkjoins.kernels.rows.sizing import chunked
 
@@ -121,17 +121,16 @@ class Reader:
             require_hashable(batch, self.name)
         return batch
 
-    def batches(self, records: Iterable[Any], chunk_bytes: int) -> Batches:
-        if not (isinstance(records, Chunks) and self.on is None):
-            return self._drawn(records, chunk_bytes)
+    def from_chunks(self, chunks: Iterable[Iterable[Any]], chunk_bytes: int) -> Batches:
+        """Batches of what a kernel yields."""
         return chain.from_iterable(
-            each(Matched.as_batch, chunks)
-            if kind is Matched
-            else self._drawn(chain.from_iterable(chunks), chunk_bytes)
-            for kind, chunks in groupby(records.chunks, type)
+            each(Matched.as_batch, alike)
+            if kind is Matched and self.on is None
+            else self.batches(chain.from_iterable(alike), chunk_bytes)
+            for kind, alike in groupby(chunks, type)
         )
 
-    def _drawn(self, records: Iterable[Any], chunk_bytes: int) -> Batches:
+    def batches(self, records: Iterable[Any], chunk_bytes: int) -> Batches:
         source, as_pair = iter(records), self._as_pair
 
         def draw(count: int) -> list[Any]:
