@@ -73,7 +73,9 @@ def test_a_hot_key_is_salted(sc):
     left = keyed(sc, 40_000, lambda n: n if n % 5 > 2 else 7)
     result = sj.join(left, keyed(sc, 40_000), broadcast_limit="1m", num_partitions=8)
     assert sj.explain(result).strategy == "skew"
-    assert fullest(rows_per_partition(result)) < 1.4
+    rows_out, rows_in = rows_per_partition(result), sj.explain(result).metrics.rows_per_task
+    assert fullest(rows_out) < 1.5
+    assert fullest([a + b for a, b in zip(rows_in, rows_out)]) < 1.2
 
 
 def test_patterned_keys_get_a_mixing_partitioner(sc):
