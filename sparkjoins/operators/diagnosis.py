@@ -138,8 +138,8 @@ def _report(census: Census, match_nulls: bool) -> Diagnosis:
     )
     multiplying = [MultiplyingKey(*entry[1:]) for entry in census.multiplying]
     hints = [
-        f"Keys differ {miss.value.partition('. ')[0]}, such as {_brief(near.left)} on the left and "
-        f"{_brief(near.right)} on the right. {miss.value.partition('. ')[2]}."
+        f"Keys differ {miss.difference}, such as {_brief(near.left)} on the left and "
+        f"{_brief(near.right)} on the right. {miss.remedy}."
         for miss, near in sorted(census.near_misses.items(), key=lambda it: -it[1].rows)
     ]
     types = [Profile(1, key_types=frozenset(own) - {"None"}) for own in census.types]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
+from functools import partial
 
 from sparkjoins.planning.colocation import Operator, colocate
 from sparkjoins.planning.hotkeys import Demand
@@ -19,8 +20,8 @@ def by_key(
     demand: Demand = Demand(),
     copied: Collection[int] = (),
 ) -> Choice:
-    options = {"demand": demand, "copied": copied, "is_tentative": True}
-    tree = colocate(operator, inputs, setting, **options)  # type: ignore[arg-type]
+    meet = partial(colocate, operator, inputs, setting, None, demand, copied=copied)
+    tree = meet(is_tentative=True)
     if len(copied) == len(inputs) - 1 > 0:
         reason = "Every input but one fits in each worker, so that one does not move."
         return Choice("broadcast", reason, tree)
@@ -28,7 +29,7 @@ def by_key(
     reason = "Rows meet by key, in one shuffle." if moves else "Equal keys are together already."
     choices = [Choice("shuffle", reason, tree)]
     if demand.geometry is not None:
-        tree = colocate(operator, inputs, setting, spreads=True, **options)  # type: ignore[arg-type]
+        tree = meet(is_tentative=True, spreads=True)
         reason = "Rows meet by key in one shuffle, and each hot key is spread over many tasks."
         choices += [Choice("skew", reason, tree)] if tree.spread and tree.spread.cuts else []
     return min(choices, key=lambda choice: choice.seconds(setting.cores))

@@ -130,16 +130,15 @@ def _exchange(
         how += f", hot keys by {salt}"
     elif fans:
         how += ", hot keys copied"
-    only_keys = side in operator.only_keys
     return Exchange(
         feed,
         how,
         router,
-        only_keys,
-        bool(fans),
-        by_value,
-        operator.is_counted,
-        operator.keeps_order,
+        only_keys=side in operator.only_keys,
+        is_salted=bool(fans),
+        digested_rows=by_value,
+        is_counted=operator.is_counted,
+        keeps_order=operator.keeps_order,
     )
 
 
@@ -203,17 +202,14 @@ def _join(
         rows=demand.rows_out,
         size=demand.rows_out * sum(it.size / it.rows for it in profiles if it.rows),
     )
-    limit = setting.broadcast_limit
     return Join(
         operator.name,
         ordered,
         receiver,
         profile,
-        limit,
-        None,
-        (),
-        operator.sorts,
-        operator.is_counted,
+        setting.broadcast_limit,
+        sorts=operator.sorts,
+        is_counted=operator.is_counted,
     )
 
 

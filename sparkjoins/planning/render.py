@@ -8,6 +8,7 @@ from math import ceil
 from typing import Any
 
 from sparkjoins.errors import show_bytes
+from sparkjoins.planning.hotkeys import imbalance
 
 _SHOWN_HOT_KEYS = 8
 _MOST_BARS = 64
@@ -150,8 +151,7 @@ def _chart(label: str, loads: Sequence[int], tallest: int) -> str:
         f'width="{width * 0.85:.1f}" height="{height:.1f}"/>'
         for at, height in enumerate(heights)
     )
-    fullest = max(loads) * len(loads) / max(sum(loads), 1)
-    caption = f"Load per task {label} salting: fullest {fullest:.1f}x the mean"
+    caption = f"Load per task {label} salting: fullest {imbalance(loads):.1f}x the mean"
     return (
         f'<div style="margin-top:10px"><svg role="img" aria-label="{caption}" '
         f'width="{_CHART_WIDTH}" height="{_CHART_HEIGHT}" fill="{_BAR_COLOURS[label]}" '

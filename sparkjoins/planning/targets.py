@@ -19,7 +19,7 @@ _LANE_BYTES = 2 << 20
 _USUAL_BUCKETS = 56
 _MOST_BUCKETS = 512
 # How much small rows typically grow, from Spark's compressed cache to Python's objects.
-_SWELLING = 16
+_USUAL_SWELLING = 16
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ def lanes_for(tasks: int, profiles: Sequence[Profile], setting: Setting, spreads
 
     If even the smallest input is known to need many tables, more lanes spare it a second cut.
     """
-    size = int(min(it.size or _SWELLING * (it.stored_bytes or 0) for it in profiles))
+    size = int(min(it.size or _USUAL_SWELLING * (it.stored_bytes or 0) for it in profiles))
     tables = 2 * size // Scratch(setting.memory_limit).table_bytes
     usual = min(_USUAL_BUCKETS, size // _LANE_BYTES) if size else _USUAL_BUCKETS
     # Hot keys' cells are evened out by moving whole lanes, which takes a few for each task.

@@ -28,7 +28,7 @@ STRATEGIES = {
 }
 
 # More than rows are likely to grow from Spark's compressed cache to Python's objects.
-_SWELLING = 64
+_MOST_SWELLING = 64
 _TYPICAL_ROW_BYTES = 300
 
 
@@ -125,7 +125,7 @@ def _is_bound_to_stay(request: Request, side: int) -> bool:
     large, small = (request.profiles[at].stored_bytes for at in (side, 1 - side))
     if large is None or small is None or request.rule.judges(1 - side):
         return False
-    return small * _SWELLING <= min(large, request.setting.broadcast_limit)
+    return small * _MOST_SWELLING <= min(large, request.setting.broadcast_limit)
 
 
 def _with_guesses(request: Request) -> Request:

@@ -19,14 +19,17 @@ _LEADING_ZEROS = re.compile(r"^(\s*[+-]?)0+(?=[0-9])")
 class Miss(Enum):
     """How two keys differ, and what would make them match."""
 
-    CASE = "only in letter case. Apply casefold() on both sides"
-    SPACES = "only by stray spaces. Apply strip() on both sides"
-    ZEROS = "only by leading zeros. Pad or strip them alike on both sides"
-    TEXT = "as text against a number. Convert one side, with int() or str()"
-    BYTES = "as text against bytes. Decode the bytes"
-    DECIMAL = "as a Decimal against a float. Convert with Decimal(str(x))"
-    ZONE = "as a naive time against an aware one. Give both a time zone"
-    SWAPPED = "only in the order of their fields. List the fields in one order"
+    CASE = "only in letter case", "Apply casefold() on both sides"
+    SPACES = "only by stray spaces", "Apply strip() on both sides"
+    ZEROS = "only by leading zeros", "Pad or strip them alike on both sides"
+    TEXT = "as text against a number", "Convert one side, with int() or str()"
+    BYTES = "as text against bytes", "Decode the bytes"
+    DECIMAL = "as a Decimal against a float", "Convert with Decimal(str(x))"
+    ZONE = "as a naive time against an aware one", "Give both a time zone"
+    SWAPPED = "only in the order of their fields", "List the fields in one order"
+
+    def __init__(self, difference: str, remedy: str):
+        self.difference, self.remedy = difference, remedy
 
 
 def likeness(key: Any, in_utc: bool = False) -> Any:
