@@ -14,10 +14,10 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from pyspark import Row
+from pyspark import Row, cloudpickle
 from pyspark.rdd import portable_hash
 
-from sparkjoins.kernels.keys.equality import NANS, can_match, care_for
+from sparkjoins.kernels.keys.equality import NANS, NULLS, can_match, care_for, is_immutable
 from sparkjoins.kernels.keys.hashing import key_hashes
 from sparkjoins.kernels.routing.salts import value_digests as salts
 
@@ -126,3 +126,15 @@ def test_records_have_the_salts_of_their_copies_in_any_batch(batch):
 
 def test_a_salt_ignores_the_order_of_a_dict():
     assert salts([{"a": 1, "b": 2}]) == salts([{"b": 2, "a": 1}])
+
+
+def test_a_dataclass_that_travelled_by_value_keeps_its_fields():
+    @dataclass(frozen=True)
+    class Local:
+        field: object
+
+    sent = pickle.loads(cloudpickle.dumps(Local))
+    assert care_for([sent(None)]) == NULLS
+    assert not can_match(sent(float("nan")), True)
+    assert not is_immutable([sent([])])
+    assert len(set(salts([sent(1), sent(2)]))) == 2

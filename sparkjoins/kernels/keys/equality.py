@@ -77,6 +77,11 @@ def is_tuple_like(kind: type) -> bool:
     )
 
 
+def fields_of(kind: Any) -> list[dataclasses.Field[Any]]:
+    """A dataclass's fields. `dataclasses.fields` finds none once PySpark 3.5 has sent the class."""
+    return [it for it in kind.__dataclass_fields__.values() if it._field_type.name == "_FIELD"]
+
+
 @lru_cache(maxsize=512)
 def generated_fields(kind: type, method: str) -> tuple[str, ...] | None:
     """The fields that a method reads, if `@dataclass` wrote it."""
@@ -85,7 +90,7 @@ def generated_fields(kind: type, method: str) -> tuple[str, ...] | None:
     if code is None or code.co_filename != "<string>" or not dataclasses.is_dataclass(owner):
         return None
     hashed = method == "__hash__"
-    return tuple(it.name for it in dataclasses.fields(owner) if it.compare or (hashed and it.hash))
+    return tuple(it.name for it in fields_of(owner) if it.compare or (hashed and it.hash))
 
 
 def is_nan(item: Any) -> bool:
@@ -130,6 +135,6 @@ def is_immutable(values: Sequence[Any]) -> bool:
     if is_tuple_like(kind):
         return is_immutable(list(chain.from_iterable(values)))
     if dataclasses.is_dataclass(kind) and kind.__dataclass_params__.frozen:  # type: ignore[attr-defined]
-        names = [field.name for field in dataclasses.fields(kind)]
+        names = [field.name for field in fields_of(kind)]
         return all(is_immutable([getattr(it, name, None) for it in values]) for name in names)
     return False

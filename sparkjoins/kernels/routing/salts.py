@@ -15,7 +15,7 @@ from operator import ne
 from typing import Any
 from uuid import UUID
 
-from sparkjoins.kernels.keys.equality import ATOMS
+from sparkjoins.kernels.keys.equality import ATOMS, fields_of
 from sparkjoins.kernels.rows.columns import by_group, consume, whole
 
 _SCALARS = ATOMS | {float}
@@ -80,7 +80,7 @@ def _canonical_of_kind(kind: type, values: Sequence[Any], depth: int) -> Sequenc
     if kind is Decimal or kind is UUID:
         return list(map(str, values))
     if dataclasses.is_dataclass(kind):
-        names = [field.name for field in dataclasses.fields(kind) if field.compare]
+        names = [field.name for field in fields_of(kind) if field.compare]
         fields = [[getattr(value, name, None) for name in names] for value in values]
         return _canonical_of_kind(list, fields, depth)
     if kind.__module__ == "numpy" and hasattr(kind, "dtype"):

@@ -10,7 +10,6 @@ it in the default way, and only if nothing else in the rows can refer to its ins
 from __future__ import annotations
 
 import copyreg
-import dataclasses
 import gc
 from collections.abc import Iterator, Sequence
 from datetime import date
@@ -22,7 +21,7 @@ from operator import attrgetter, is_
 from typing import Any, Callable, NamedTuple, Optional
 from uuid import UUID
 
-from sparkjoins.kernels.keys.equality import SCALARS, is_array_scalar
+from sparkjoins.kernels.keys.equality import SCALARS, fields_of, is_array_scalar
 from sparkjoins.kernels.rows.columns import consume, mapped, transposed
 from sparkjoins.missing import MISSING
 
@@ -273,7 +272,7 @@ def _split_objects(kind: type, column: Column) -> _Split | None:
     columns: list[Column] = []
     slots = _slots(kind)
     if _has_generated_state(kind):
-        slots = [field.name for field in dataclasses.fields(kind)]
+        slots = [field.name for field in fields_of(kind)]
     elif kind.__dictoffset__:
         states = mapped(vars, column)
         names = list(states[0])
