@@ -125,7 +125,7 @@ def outcome(sc, root, make, expected, drops_blocks):
             ).collect()
         )
     except Exception as error:
-        return "UnstableInputError" if "UnstableInputError" in str(error) else repr(error)[:2000]
+        return "UnstableInputError" if "UnstableInputError" in str(error) else str(error)[:2000]
     tracker = sc.statusTracker()
     jobs = map(tracker.getJobInfo, tracker.getJobIdsForGroup(marks.name))
     stages = [tracker.getStageInfo(stage) for job in jobs for stage in job.stageIds]
@@ -137,7 +137,9 @@ def outcome(sc, root, make, expected, drops_blocks):
 def main(root, situations):
     conf = SparkConf().set("spark.shuffle.io.maxRetries", "0").set("spark.ui.enabled", "false")
     conf.set("spark.local.dir", str(root)).set("spark.scheduler.minRegisteredResourcesRatio", "1")
-    conf.set("spark.task.maxFailures", "1").set("spark.locality.wait", "0")
+    # Each deleted file can cost its stage an attempt, and Spark gives up after four.
+    conf.set("spark.stage.maxConsecutiveAttempts", "20").set("spark.locality.wait", "0")
+    conf.set("spark.task.maxFailures", "3")
     conf.set("spark.executor.heartbeatInterval", "200ms")
     seen = {}
     with SparkContext("local-cluster[2,1,1024]", conf=conf) as sc:
