@@ -57,7 +57,8 @@ def dask_merge(left: RDD[Any], right: RDD[Any]) -> Iterator[dict[str, Callable[[
         wait([first, second])
 
         def join() -> None:
-            first.merge(second, on="k").map_partitions(len).compute()
+            # The default shuffle goes through Arrow, which cannot hold these objects.
+            first.merge(second, on="k", shuffle_method="tasks").map_partitions(len).compute()
 
         join()
         yield {"Dask": join}
