@@ -57,7 +57,7 @@ def dask_merge(left: RDD[Any], right: RDD[Any]) -> Iterator[dict[str, Callable[[
         wait([first, second])
 
         def join() -> None:
-            # The default shuffle goes through Arrow, which cannot hold these objects.
+            # The default, peer-to-peer shuffle fails on these values.
             first.merge(second, on="k", shuffle_method="tasks").map_partitions(len).compute()
 
         join()
