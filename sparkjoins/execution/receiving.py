@@ -60,8 +60,8 @@ def receive(
     if has_shuffle:
         for (lane, side), blocks in _unpacked(until(separator, elements), scratch.chunk_bytes):
             lanes[lane][side].add_blocks(blocks)
-    if AUDIT_LANE in lanes:
-        require_agreement(lanes.pop(AUDIT_LANE)[0], scratch)
+    if (claims := lanes.pop(AUDIT_LANE, None)) and receiver.placement:
+        require_agreement(claims[0], receiver.placement, receiver.match_nulls, scratch)
     received = sum(run.rows for runs in lanes.values() for run in runs)
     task.counts["rows_received"] = received
 

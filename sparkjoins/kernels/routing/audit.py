@@ -1,24 +1,31 @@
 """Checks that equal keys really met, for keys whose hashes we cannot vouch for.
 
 A `__hash__` of the user's may differ between processes, so a task hashes such keys again as they
-arrive. And Spark places any tuple by its items, though a subclass may equate tuples whose items
-differ: each such key also reports its slot to one lane, where two reports must agree.
+arrive. That proves nothing of a row that arrives in the process that sent it, so every map task
+also has one key of each make hashed by one and the same task. And Spark places any tuple by its
+items, though a subclass may equate tuples whose items differ: each such key reports to that task
+too, where two reports must agree.
 """
 
 from __future__ import annotations
 
+import gc
 import pickle
 from collections.abc import Sequence
+from types import FunctionType, ModuleType
 from typing import Any
 
 from sparkjoins.errors import KeyHashError, show
-from sparkjoins.kernels.keys.equality import OPAQUE, can_match, care_for, is_tuple_like
-from sparkjoins.kernels.routing.placement import Placement
+from sparkjoins.kernels.keys.equality import ATOMS, OPAQUE, can_match, care_for, is_tuple_like
+from sparkjoins.kernels.routing.placement import HashPlacement, Placement
 from sparkjoins.kernels.rows.batch import Batch
 from sparkjoins.kernels.rows.pieces import pieces
 from sparkjoins.kernels.rows.spill import Run, Scratch
 
 AUDIT_LANE = -1
+
+_DEEPEST = 4
+_WIDEST = 64
 
 
 def rehashed(run: Run, lane: int, placement: Placement, match_nulls: bool, scratch: Scratch) -> Run:
@@ -27,14 +34,17 @@ def rehashed(run: Run, lane: int, placement: Placement, match_nulls: bool, scrat
     for batch in run:
         for key, slot in zip(batch.keys, placement.slots(batch)):
             if slot != lane and can_meet(key, match_nulls, scratch):
-                raise KeyHashError(
-                    f"The key {show(key)} has different hashes in two Python workers, so it would "
-                    "miss its matches. Its __hash__ must not rest on an address, as that of a "
-                    "class does, and that of None before Python 3.12. Join on a tuple of its "
-                    "fields instead."
-                )
+                raise _unstable(key)
         checked.add(batch)
     return checked
+
+
+def _unstable(key: Any) -> KeyHashError:
+    return KeyHashError(
+        f"The key {show(key)} has different hashes in two Python workers, so it would miss its "
+        "matches. Its __hash__ must not rest on an address, as that of a class does, and that of "
+        "None before Python 3.12. Join on a tuple of its fields instead."
+    )
 
 
 def can_meet(key: Any, match_nulls: bool, scratch: Scratch) -> bool:
@@ -49,9 +59,32 @@ def survives_pickling(key: Any, scratch: Scratch) -> bool:
     return pickle.loads(scratch.encoder.dumps(key)) in {key}
 
 
-def claims_of(batch: Batch, slots: Sequence[int]) -> Batch:
-    claims = {(key, slot) for key, slot in zip(batch.keys, slots) if _has_own_equality(key)}
-    return Batch.of([key for key, _ in claims], [slot for _, slot in claims])
+def claims_of(batch: Batch, placement: HashPlacement, makes: set[frozenset[type]]) -> Batch:
+    """The keys to report, with their hashes. `makes` are those that the task has met so far."""
+    keys = [key for key in batch.keys if isinstance(key, tuple) and _has_own_equality(key)]
+    if (whole := _make_of(batch.keys)) not in makes:
+        specimens = {_make_of([key]): key for key in batch.keys}
+        keys += [key for make, key in specimens.items() if make not in makes]
+        makes.update([whole, *specimens])
+    claims = set(zip(keys, placement.hashes(Batch.of(keys, keys))))
+    return Batch.of([key for key, _ in claims], [value for _, value in claims])
+
+
+def _make_of(keys: Sequence[Any]) -> frozenset[type]:
+    """The types that the keys are and hold, which is what decides if a hash takes an address."""
+    kinds = set(map(type, keys))
+    for _ in range(_DEEPEST):
+        keys = gc.get_referents(*filter(_is_looked_into, keys))
+        kinds.update(map(type, keys))
+    return frozenset(kinds)
+
+
+def _is_looked_into(item: Any) -> bool:
+    if type(item) in ATOMS:
+        return False
+    if type(item) in (tuple, list, dict, set, frozenset):
+        return len(item) <= _WIDEST
+    return not isinstance(item, (type, FunctionType, ModuleType))
 
 
 def _has_own_equality(key: Any) -> bool:
@@ -60,13 +93,18 @@ def _has_own_equality(key: Any) -> bool:
     return not is_tuple_like(type(key)) or any(map(_has_own_equality, key))
 
 
-def require_agreement(claims: Run, scratch: Scratch) -> None:
+def require_agreement(
+    claims: Run, placement: HashPlacement, match_nulls: bool, scratch: Scratch
+) -> None:
+    slots = placement.tasks * placement.lanes
     for _, (piece,) in pieces([claims], scratch, match_nulls=True):
         first: dict[Any, tuple[Any, int]] = {}
         for batch in piece:
-            for key, slot in batch.rows():
-                twin, its_slot = first.setdefault(key, (key, slot))
-                if slot != its_slot:
+            for (key, claimed), own in zip(batch.rows(), placement.hashes(batch)):
+                if claimed != own and slots > 1 and can_meet(key, match_nulls, scratch):
+                    raise _unstable(key)
+                twin, its_slot = first.setdefault(key, (key, own % slots))
+                if own % slots != its_slot:
                     raise KeyHashError(
                         f"The keys {show(twin)} and {show(key)} are equal, but Spark hashes a "
                         "tuple by its items and so keeps them apart. Join on a plain tuple of "

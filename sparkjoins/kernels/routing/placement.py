@@ -7,7 +7,7 @@ Each slot is a lane there: a slice of the task's keys that is joined on its own.
 from __future__ import annotations
 
 from bisect import bisect_left
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from itertools import repeat
 from typing import Any, Union
@@ -31,12 +31,14 @@ class HashPlacement:
     pin: bool = True
     mixing: bool = False
 
+    def hashes(self, batch: Batch) -> Iterable[int]:
+        if self.mixing:
+            return mixed_hashes(batch)
+        return map(hash, batch.keys) if batch.care == ATOMIC else spark_hashes(batch, self.pin)
+
     def slots(self, batch: Batch) -> list[int]:
         count = self.tasks * self.lanes
-        if self.mixing:
-            return [value % count for value in mixed_hashes(batch)]
-        hashes = map(hash, batch.keys) if batch.care == ATOMIC else spark_hashes(batch, self.pin)
-        return whole([value % count for value in hashes], len(batch))
+        return whole([value % count for value in self.hashes(batch)], len(batch))
 
 
 def mixed_hashes(batch: Batch) -> list[int]:

@@ -73,6 +73,7 @@ class Dealing:
     partition: int = 0
     digest: int = 0  # of all that was dealt by value, whatever its order
     notes: dict[Any, dict[int, Any]] = field(default_factory=dict)
+    makes: set[frozenset[type]] = field(default_factory=set)  # of the opaque keys it has reported
 
     def salts(self, batch: Batch, with_keys: bool = False) -> list[int]:
         digests = value_digests(list(batch.rows()) if with_keys else batch.values)
@@ -137,8 +138,7 @@ class Router:
         self._witnesses = {fan.key: bucket(fan.witnesses) for fan in fans if fan.witnesses}
         self._elaborate = {fan.key for fan in fans if fan.slicer or fan.by_value}
         self._anywhere = [bucket([Address(task, LONE_LANE, side)]) for task in range(tasks)]
-        audits = audits and isinstance(placement, HashPlacement)
-        self._audit = bucket([Address(0, AUDIT_LANE, 0)]) if audits else None
+        self._audits, self._audit = audits, bucket([Address(0, AUDIT_LANE, 0)])
         self.addresses: Choices = list(numbers)
         self.deals_by_value = unmatchable is Unmatchable.BY_VALUE or any(f.by_value for f in fans)
         self.calls_user = isinstance(placement, FunctionPlacement) or any(f.slicer for f in fans)
@@ -160,8 +160,8 @@ class Router:
                 yield from self._deal(self._fans[key], hot.take(values), dealing)
             batch = batch.reject(flags)
         slots = self._placement.slots(batch)
-        if batch.care == OPAQUE and self._audit is not None:
-            claims = claims_of(batch, slots)
+        if batch.care == OPAQUE and self._audits and isinstance(self._placement, HashPlacement):
+            claims = claims_of(batch, self._placement, dealing.makes)
             yield claims, [self._audit] * len(claims)
         if len(self._fans) > len(self._elaborate):
             slots = mapped(self._buckets_in(dealing.partition).get, batch.keys, slots)
