@@ -19,6 +19,7 @@ from pyspark.shuffle import get_used_memory
 from sparkjoins.execution.metrics import Meter
 from sparkjoins.kernels.rows.columns import consume
 from sparkjoins.kernels.rows.spill import Scratch
+from sparkjoins.spark import worker
 
 _PROTOCOL = 5
 
@@ -50,11 +51,13 @@ class Runner:
         return chain.from_iterable(self.chunks(index, given))
 
     def chunks(self, index: int, given: Iterable[Any]) -> Iterator[Iterable[Any]]:
+        worker.acknowledge_input()
         task, elements = Task(index, self.memory_limit), iter(given)
         yield from self.work(task, elements)
         consume(elements)  # Spark discards a worker that leaves input unread
         if self.meter is not None:
             self.meter.report(index, {**task.counts, "bytes_spilled": task.scratch.bytes_spilled})
+        worker.spare_collection()
 
 
 def _resident_bytes() -> int:
