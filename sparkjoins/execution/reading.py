@@ -72,8 +72,8 @@ class Reading:
 
     # Each of these leaves in the task's notes how many rows one of those it gave stands for.
 
-    def some_frames(self, stride: int, task: Task, frames: Iterator[bytes]) -> Batches:
-        """Unpickle about one byte in `stride`, in whole frames at uneven steps."""
+    def some_frames(self, first: int, stride: int, task: Task, frames: Iterator[bytes]) -> Batches:
+        """Unpickle the `first` bytes, then about one in `stride`: whole frames, at uneven steps."""
         random = Random(task.partition)
         seen = read = 0
         due = 0.0
@@ -81,9 +81,10 @@ class Reading:
         def some() -> Iterator[bytes]:
             nonlocal seen, read, due
             for frame in frames:
-                if seen >= due:
+                if seen < first or seen >= due:
                     read += len(frame)
-                    due = read * stride + len(frame) * (stride - 1) * random.uniform(-0.9, 0.9)
+                    jitter = len(frame) * (stride - 1) * random.uniform(-0.9, 0.9)
+                    due = first + (read - first) * stride + jitter
                     yield frame
                 seen += len(frame)
 

@@ -18,7 +18,7 @@ from sparkjoins.kernels.routing.placement import HashPlacement
 from sparkjoins.kernels.routing.router import LONE_LANE
 from sparkjoins.kernels.rows.batch import Batch
 from sparkjoins.kernels.rows.blocks import Block, Sorted
-from sparkjoins.kernels.rows.columns import consume, each
+from sparkjoins.kernels.rows.columns import collector_paused, consume, each
 from sparkjoins.kernels.rows.sides import Side, Stream
 from sparkjoins.kernels.rows.spill import Run, Scratch
 
@@ -58,8 +58,9 @@ def receive(
         lambda: [scratch.run() for _ in range(receiver.sides)]
     )
     if has_shuffle:
-        for (lane, side), blocks in _unpacked(until(separator, elements), scratch.chunk_bytes):
-            lanes[lane][side].add_blocks(blocks)
+        with collector_paused():
+            for (lane, side), blocks in _unpacked(until(separator, elements), scratch.chunk_bytes):
+                lanes[lane][side].add_blocks(blocks)
     if (claims := lanes.pop(AUDIT_LANE, None)) and receiver.placement:
         require_agreement(claims[0], receiver.placement, receiver.match_nulls, scratch)
     received = sum(run.rows for runs in lanes.values() for run in runs)

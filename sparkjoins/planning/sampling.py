@@ -27,7 +27,7 @@ from sparkjoins.spark import graph, internals
 
 _ONE_PARTITION_IN = 8
 _MOST_PARTITIONS = 16
-_STORED_BYTES_TO_READ = 1 << 20
+_BYTES_TO_READ = 1 << 20
 _WIDEST_STRIDE = 31
 # What all the tasks together may send to the driver, and what an entry takes there.
 _MOST_BYTES = 16 << 20
@@ -103,8 +103,10 @@ def _thinned(source: Source, to_the_end: bool) -> Source:
         return replace(source, read=reading.first_lines)
     if reading.loads is None or reading.compute is not None:
         return replace(source, read=reading.some_records)
-    stride = min(_WIDEST_STRIDE, (source.stored_bytes or 0) // _STORED_BYTES_TO_READ)
-    return replace(source, read=partial(reading.some_frames, stride)) if stride > 1 else source
+    if source.stored_bytes is None:
+        return replace(source, read=partial(reading.some_frames, _BYTES_TO_READ, _WIDEST_STRIDE))
+    stride = min(_WIDEST_STRIDE, source.stored_bytes // _BYTES_TO_READ)
+    return replace(source, read=partial(reading.some_frames, 0, stride)) if stride > 1 else source
 
 
 def _note(

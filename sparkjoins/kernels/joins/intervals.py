@@ -92,11 +92,16 @@ _NO_LEVEL = _Level((), (), ())
 _rows, _starts, _ends = attrgetter("rows"), attrgetter("starts"), attrgetter("ends")
 
 
+def _some_starts(levels: Sequence[_Level]) -> list[Any]:
+    return [level.starts[0] for level in levels[:64] if level.rows]
+
+
 class Nests:
     """Each key's outermost list, and the list inside each row that contains others."""
 
     def __init__(self, bounded: Bounded):
         self.batch, starts, ends, _ = bounded
+        self.ends = [*ends, FIRST]  # by row; the last is that of no row, which holds nothing
         self.outermost: dict[Any, _Level] = {}
         self.inside: dict[int, _Level] = {}
         self.overlaps = False  # whether two rows of a key have more than an end in common
@@ -230,17 +235,32 @@ class IntervalJoin:
         find_last = bisect_right if may_touch[0] else bisect_left
         find_first = bisect_left if may_touch[1] else bisect_right
 
-        meets_one = starts is ends and not (nests.overlaps or all(may_touch))
+        everyone = range(len(keys))
+        outermost = mapped(nests.outermost.get, keys, repeat(_NO_LEVEL))
+        if starts is ends and not (nests.overlaps or all(may_touch)):
+            # Of rows that do not overlap, only the last to start can hold a point.
+            with comparing(starts, _some_starts(outermost)):
+                lasts = mapped(find_last, list(map(_starts, outermost)), starts)
+                rows = [level.rows[at - 1] if at else -1 for level, at in zip(outermost, lasts)]
+                highs = gather(nests.ends, rows)
+                flags = (
+                    list(map(not_, mapped(lt, highs, starts)))
+                    if may_touch[1]
+                    else mapped(lt, starts, highs)
+                )
+            if all(flags):
+                yield everyone, rows
+            else:
+                yield list(compress(everyone, flags)), list(compress(rows, flags))
+            return
 
         def search(own: Sequence[int], levels: Sequence[_Level]) -> Iterator[tuple[Any, Any]]:
             lows, highs = (
                 (starts, ends) if own is everyone else (gather(starts, own), gather(ends, own))
             )
-            with comparing(lows, [level.starts[0] for level in levels[:64] if level.rows]):
+            with comparing(lows, _some_starts(levels)):
                 lasts = mapped(find_last, list(map(_starts, levels)), highs)
-                # Of rows that do not overlap, only the last to start can hold a point.
-                floors = [at and at - 1 for at in lasts] if meets_one else repeat(0)
-                firsts = mapped(find_first, list(map(_ends, levels)), lows, floors, lasts)
+                firsts = mapped(find_first, list(map(_ends, levels)), lows, repeat(0), lasts)
             counts = list(map(sub, lasts, firsts))
             if max(counts, default=0) <= 1 or not (rule.pairs or rule.where):
                 flags = list(map(lt, firsts, lasts))
@@ -255,8 +275,7 @@ class IntervalJoin:
             while some := list(islice(probes, _MOST_PAIRS_AT_ONCE)):
                 yield some, list(islice(met, len(some)))
 
-        everyone = range(len(keys))
-        pending = [search(everyone, mapped(nests.outermost.get, keys, repeat(_NO_LEVEL)))]
+        pending = [search(everyone, outermost)]
         while pending:
             found = next(pending[-1], None)
             if found is None:
