@@ -50,6 +50,11 @@ INPUTS = [
         Table(50_000, data.scattered(50_000)),
         8,
     ),
+    (
+        Table(100_000, data.uniform(20_000), data.wide_dicts, partitions=32),
+        Table(20_000, data.scattered(20_000), data.wide_dicts),
+        32,
+    ),
     (Table(200_000, data.uniform(5000)), Table(100_000, data.uniform(5000)), 8),
 ]
 

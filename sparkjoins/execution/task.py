@@ -57,7 +57,7 @@ class Runner:
         consume(elements)  # Spark discards a worker that leaves input unread
         if self.meter is not None:
             self.meter.report(index, {**task.counts, "bytes_spilled": task.scratch.bytes_spilled})
-        worker.spare_collection()
+        worker.collections.spare_next()
 
 
 def _resident_bytes() -> int:

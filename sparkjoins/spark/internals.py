@@ -1,4 +1,4 @@
-"""PySpark's private attributes. With `graph`, the only module that touches them.
+"""PySpark's private attributes. Only this module, `graph` and `worker` touch them.
 
 A "raw" RDD is one whose elements are the byte strings that the JVM holds, with no pickling added.
 """

@@ -113,8 +113,8 @@ class Sketch:
         counts, keep = self._counts, self._keep
         self._keep_lowest()
         if len(counts) > keep:
-            repeated = compress(counts.items(), map((1).__lt__, counts.values()))
-            counts = Counter(dict(Counter(dict(repeated)).most_common(keep)))
+            repeated = Counter({key: seen for key, seen in counts.items() if seen > 1})
+            counts = Counter(dict(repeated.most_common(keep)))
         self._common.update(counts)
         if len(self._common) > 4 * keep:
             self._common = Counter(dict(self._common.most_common(2 * keep)))
@@ -123,13 +123,17 @@ class Sketch:
     def _keep_lowest(self) -> None:
         summary, hashes = self._summary, key_hashes(list(self._counts))
         places = mixed(hashes)
-        candidates = {*summary.lowest, *filter(summary.threshold.__gt__, places)}
+        threshold, lowest = summary.threshold, summary.lowest
+        below = [at < threshold for at in places]
+        candidates = {*lowest, *compress(places, below)}
         if len(candidates) > self._keep:
-            summary.threshold = sorted(candidates)[self._keep]
-            summary.lowest = {at: it for at, it in summary.lowest.items() if at < summary.threshold}
-        below = map(summary.threshold.__gt__, places)
-        for at, count, key_hash in compress(zip(places, self._counts.values(), hashes), below):
-            summary.lowest[at] = (summary.lowest.get(at, (0, 0))[0] + count, key_hash)
+            threshold = sorted(candidates)[self._keep]
+            lowest = {at: it for at, it in lowest.items() if at < threshold}
+        counts = list(self._counts.values())
+        for row in compress(range(len(places)), below):
+            if (at := places[row]) < threshold:
+                lowest[at] = (lowest.get(at, (0, 0))[0] + counts[row], hashes[row])
+        summary.threshold, summary.lowest = threshold, lowest
 
 
 def key_type(key: Any) -> str:
