@@ -95,6 +95,24 @@ def dataclass_keys() -> Shape:
     return lambda key, value: (Account(key // 1000, f"k{key % 1000}"), value)
 
 
+def plain_class_keys() -> Shape:
+    @_from_main
+    class Account:
+        def __init__(self, bank: int, number: str):
+            self.bank, self.number = bank, number
+
+        def __eq__(self, other: Any) -> bool:
+            return (self.bank, self.number) == (other.bank, other.number)
+
+        def __lt__(self, other: Any) -> bool:  # stock sorts keys when it spills
+            return (self.bank, self.number) < (other.bank, other.number)
+
+        def __hash__(self) -> int:
+            return hash((self.bank, self.number))
+
+    return lambda key, value: (Account(key // 1000, f"k{key % 1000}"), value)
+
+
 def uuid_keys(key: int, value: tuple) -> tuple:
     return UUID(int=key * 0x9E3779B97F4A7C15F39CC0605CEDC835 % (1 << 128)), value
 

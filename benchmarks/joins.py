@@ -138,6 +138,7 @@ OBJECTS = {
         f"{name}-keys-small": _SMALLER.shaped(it, 5, rivals=_UNSORTED)
         for name, it in _OBJECT_KEYS.items()
     },
+    "plain-class-keys-small": _SMALLER.shaped(data.plain_class_keys(), None, rivals=()),
 }
 SHAPES = {
     "1000-partitions": UNIFORM.shaped(data.plain, None, partitions=1000, **_SHUFFLE_ONLY),

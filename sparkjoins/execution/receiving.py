@@ -13,7 +13,7 @@ from sparkjoins.execution.sharing import SharedRows
 from sparkjoins.execution.source import Read, until
 from sparkjoins.execution.task import Task
 from sparkjoins.kernels.keys.equality import OPAQUE
-from sparkjoins.kernels.routing.audit import AUDIT_LANE, rehashed, require_agreement
+from sparkjoins.kernels.routing.audit import AUDIT_LANE, require_agreement, require_at_home
 from sparkjoins.kernels.routing.placement import HashPlacement
 from sparkjoins.kernels.routing.router import LONE_LANE
 from sparkjoins.kernels.rows.batch import Batch
@@ -72,10 +72,10 @@ def receive(
 
     def arrived(lane: int) -> list[Run]:
         runs = lanes.pop(lane)
-        if not receiver.placement or lane < 0 or lane in receiver.roles:
-            return runs
-        check = lane, receiver.placement, receiver.match_nulls, scratch
-        return [rehashed(run, *check) if run.care == OPAQUE else run for run in runs]
+        if receiver.placement and lane >= 0 and lane not in receiver.roles:
+            for run in (it for it in runs if it.care == OPAQUE):
+                require_at_home(run, lane, receiver.placement, receiver.match_nulls, scratch)
+        return runs
 
     copies = {share.side: share.rows.copy() for share in shares}
     if readers:

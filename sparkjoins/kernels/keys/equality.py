@@ -119,10 +119,21 @@ def can_match(key: Any, match_nulls: bool) -> bool:
 
 def matchable_flags(keys: Sequence[Any], match_nulls: bool, care: int) -> list[bool] | None:
     """A flag per key, or None if every key can match."""
-    if care <= (NULLS if match_nulls else PLAIN):
+    if care <= (NULLS if match_nulls else PLAIN) or (care == OPAQUE and _are_solid(keys)):
         return None
     flags = [can_match(key, match_nulls) for key in keys]
     return None if all(flags) else flags
+
+
+def _are_solid(keys: Sequence[Any]) -> bool:
+    """Whether all equal themselves, and are of kinds that `can_match` does not look into."""
+    for kind in set(map(type, keys)):
+        if issubclass(kind, (tuple, frozenset, type(None))) or generated_fields(kind, "__eq__"):
+            return False
+    try:
+        return not any(mapped(ne, keys, keys))
+    except TypeError:
+        return False
 
 
 def is_immutable(values: Sequence[Any]) -> bool:

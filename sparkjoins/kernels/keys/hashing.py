@@ -22,12 +22,12 @@ from typing import Any, Callable
 from sparkjoins.kernels.keys.equality import (
     ATOMIC,
     ATOMS,
-    NULLS,
     OPAQUE,
     PLAIN,
     can_match,
     care_for,
     is_nan,
+    matchable_flags,
 )
 from sparkjoins.kernels.rows.batch import Batch
 from sparkjoins.kernels.rows.columns import by_group, mapped
@@ -75,7 +75,7 @@ def key_hashes(keys: Sequence[Any], pin: bool = True) -> list[int]:
     if issubclass(kinds.pop(), tuple):
         return _tuple_hashes_by_width(keys, pin)
     care = care_for(keys)
-    if care == ATOMIC or (care == NULLS and not pin):
+    if care == ATOMIC or not (pin or matchable_flags(keys, True, care)):
         return mapped(hash, keys)
     return [_pinned_hash(key) if pin or not can_match(key, True) else hash(key) for key in keys]
 

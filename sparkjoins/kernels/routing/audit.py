@@ -26,17 +26,18 @@ AUDIT_LANE = -1
 
 _DEEPEST = 4
 _WIDEST = 64
+_CONTAINERS = {tuple, list, dict, set, frozenset}
+_SHARED = (type, FunctionType, ModuleType)
 
 
-def rehashed(run: Run, lane: int, placement: Placement, match_nulls: bool, scratch: Scratch) -> Run:
-    """The run's rows, once each is known to belong in this lane."""
-    checked = scratch.run()
+def require_at_home(
+    run: Run, lane: int, placement: Placement, match_nulls: bool, scratch: Scratch
+) -> None:
     for batch in run:
-        for key, slot in zip(batch.keys, placement.slots(batch)):
+        slots = placement.slots(batch)
+        for key, slot in zip(batch.keys, slots) if slots.count(lane) < len(slots) else ():
             if slot != lane and can_meet(key, match_nulls, scratch):
                 raise _unstable(key)
-        checked.add(batch)
-    return checked
 
 
 def _unstable(key: Any) -> KeyHashError:
@@ -74,17 +75,18 @@ def _make_of(keys: Sequence[Any]) -> frozenset[type]:
     """The types that the keys are and hold, which is what decides if a hash takes an address."""
     kinds = set(map(type, keys))
     for _ in range(_DEEPEST):
-        keys = gc.get_referents(*filter(_is_looked_into, keys))
+        if not keys:
+            break
+        closed = {kind for kind in kinds if kind in ATOMS or issubclass(kind, _SHARED)}
+        keys = gc.get_referents(
+            *[
+                it
+                for it in keys
+                if type(it) not in closed and (type(it) not in _CONTAINERS or len(it) <= _WIDEST)
+            ]
+        )
         kinds.update(map(type, keys))
     return frozenset(kinds)
-
-
-def _is_looked_into(item: Any) -> bool:
-    if type(item) in ATOMS:
-        return False
-    if type(item) in (tuple, list, dict, set, frozenset):
-        return len(item) <= _WIDEST
-    return not isinstance(item, (type, FunctionType, ModuleType))
 
 
 def _has_own_equality(key: Any) -> bool:
