@@ -127,7 +127,8 @@ def matchable_flags(keys: Sequence[Any], match_nulls: bool, care: int) -> list[b
 
 def _are_solid(keys: Sequence[Any]) -> bool:
     """Whether all equal themselves, and are of kinds that `can_match` does not look into."""
-    for kind in set(map(type, keys)):
+    kinds: set[type] = set(map(type, keys))
+    for kind in kinds:
         if issubclass(kind, (tuple, frozenset, type(None))) or generated_fields(kind, "__eq__"):
             return False
     try:
