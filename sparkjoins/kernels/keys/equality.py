@@ -129,7 +129,7 @@ def _are_solid(keys: Sequence[Any]) -> bool:
     """Whether all equal themselves, and are of kinds that `can_match` does not look into."""
     kinds: set[type] = set(map(type, keys))
     for kind in kinds:
-        if issubclass(kind, (tuple, frozenset, type(None))) or generated_fields(kind, "__eq__"):
+        if generated_fields(kind, "__eq__") or issubclass(kind, (tuple, frozenset, type(None))):
             return False
     try:
         return not any(mapped(ne, keys, keys))
