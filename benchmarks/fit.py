@@ -11,7 +11,7 @@ import argparse
 import re
 import time
 from pathlib import Path
-from statistics import mean, median
+from statistics import median
 from typing import Any, Callable
 
 import numpy as np
@@ -42,6 +42,10 @@ INPUTS = [
     _pair(1_500_000, 60_000, 60_000),
     _pair(1_500_000, 400_000, 400_000, 4),
     _pair(1_500_000, 6_000_000, 300_000),
+    _pair(1_500_000, 500_000, 300_000),
+    _pair(3_000_000, 200_000, 100_000),
+    _pair(3_000_000, 1_000_000, 50_000),
+    _pair(600_000, 2_000_000, 500_000),
     _pair(200_000, 30_000, 30_000, 8, data.wide_dicts),
     _pair(300_000, 1_000_000, 50_000, 4, data.wide_dicts),
     (Table(1_000_000, data.one_hot(200_000, 0.3)), Table(200_000, data.scattered(200_000)), 8),
@@ -75,12 +79,12 @@ def observations() -> list[tuple[dict[str, float], float]]:
                 choices.append(merge.build(request, fit_ranges(request.inputs, tasks, execution)))
             for choice in (it for it in choices if isinstance(it, Choice)):
                 plan, runs = Plan("inner", choice, Execution(sc)), []
-                for _ in range(2):
+                for _ in range(3):
                     paces.append(_seconds(lambda: yardstick))
                     runs.append(_seconds(plan.run) / paces[-1])
-                found.append((dict(choice.tree.total_work(request.setting.cores)), mean(runs)))
+                found.append((dict(choice.tree.total_work(request.setting.cores)), median(runs)))
                 print(
-                    f"{left.rows:>9,} x {right.rows:<7,} {choice.strategy:<9} {mean(runs):.1f}",
+                    f"{left.rows:>9,} x {right.rows:<7,} {choice.strategy:<9} {median(runs):.1f}",
                     flush=True,
                 )
     return [(work, median(paces) * length) for work, length in found]

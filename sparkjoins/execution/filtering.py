@@ -23,7 +23,7 @@ Shapes = Sequence[Union[ScreenShape, BloomShape]]
 
 _SLICE_BYTES = 4 << 20
 # When the chooser was wrong and most rows pass, a task probes only one batch in so many.
-_USELESS_PASS_RATE = 0.7
+USELESS_PASS_RATE = 0.7
 _UNPROBED_BATCHES = 15
 
 
@@ -71,7 +71,7 @@ def _sift(
     for batch in batches:
         passed = kept[Sieve].sift(batch)
         task.counts["rows_filtered"] += len(batch) - len(passed)
-        is_useless = len(passed) > _USELESS_PASS_RATE * len(batch)
+        is_useless = len(passed) > USELESS_PASS_RATE * len(batch)
         del batch
         yield passed
         if may_give_up and is_useless:

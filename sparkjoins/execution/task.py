@@ -14,7 +14,6 @@ from itertools import chain
 from typing import Any, Callable
 
 from pyspark import cloudpickle
-from pyspark.shuffle import get_used_memory
 
 from sparkjoins.execution.metrics import Meter
 from sparkjoins.kernels.rows.columns import consume
@@ -32,7 +31,7 @@ class Task:
         self.counts: Counter[str] = Counter()
         folders = os.environ.get("SPARK_LOCAL_DIRS")
         folder = random.Random(index).choice(folders.split(",")) if folders else None
-        self.scratch = Scratch(memory_limit, _BlockPickler().dumps, folder, _resident_bytes)
+        self.scratch = Scratch(memory_limit, _BlockPickler().dumps, folder, worker.resident_bytes)
 
 
 # Work yields its output in chunks, so that single rows never pass through Python code.
@@ -58,10 +57,6 @@ class Runner:
         if self.meter is not None:
             self.meter.report(index, {**task.counts, "bytes_spilled": task.scratch.bytes_spilled})
         worker.collections.spare_next()
-
-
-def _resident_bytes() -> int:
-    return int(get_used_memory()) << 20
 
 
 class _BlockPickler:

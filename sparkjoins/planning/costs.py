@@ -11,20 +11,20 @@ from collections.abc import Mapping
 Work = Mapping[str, float]
 
 PRICES = {
-    "stage": 1.6e-02,
-    "task": 1.3e-02,
-    "row read": 6.1e-08,
-    "row moved": 2.8e-09,
-    "byte moved": 2.9e-09,
-    "row out": 7.6e-08,
-    "row sorted": 6.2e-07,
-    "byte collected": 7.5e-09,
-    "byte built": 3.3e-11,
-    "large probe": 2.2e-07,
-    "row screened": 1.0e-08,
-    "key added": 1.7e-07,
-    "row salted": 9.0e-09,
-    "row digested": 2.7e-07,
+    "stage": 2.1e-02,
+    "task": 1.6e-02,
+    "row read": 8.4e-08,
+    "row moved": 5.0e-09,
+    "byte moved": 3.5e-09,
+    "row out": 1.2e-07,
+    "row sorted": 8.9e-07,
+    "byte collected": 6.0e-09,
+    "byte built": 7.2e-10,
+    "large probe": 3.8e-07,
+    "row screened": 2.1e-07,
+    "key added": 3.3e-07,
+    "row salted": 3.2e-08,
+    "row digested": 3.2e-07,
 }
 
 # What the job does with a joined row is unknown, and a crowded task does it alone. This is about

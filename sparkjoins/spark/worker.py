@@ -9,7 +9,10 @@ from contextlib import suppress
 from time import monotonic
 from typing import Any
 
-_SECONDS_BETWEEN_COLLECTIONS = 1.0
+from pyspark.shuffle import get_used_memory
+
+_SECONDS_BETWEEN_COLLECTIONS = 10.0
+_MOST_BYTES_UNCOLLECTED = 32 << 20
 # Python 3.12 counts a few hundred immortal objects as frozen.
 _MOST_FROZEN_BY_PYTHON = 1000
 
@@ -33,21 +36,27 @@ def link_to_jvm() -> socket.socket | None:
     return frame.f_locals.get("sock") if frame else None
 
 
+def resident_bytes() -> int:
+    return int(get_used_memory()) << 20
+
+
 class Collections:
-    """A worker collects all its garbage after each task. This lets it do so once a second.
+    """A worker collects all its garbage after each task. This puts that off until it has grown.
 
     Objects are hidden from one collection at a time, and not at all if the user has frozen some.
     """
 
     def __init__(self) -> None:
         self._due = 0.0
+        self._most_bytes = 0
         self._is_hiding = False
 
     def spare_next(self) -> None:
         if self._collected in gc.callbacks:  # an earlier join of the same task has decided
             return
         gc.callbacks.append(self._collected)
-        self._is_hiding = monotonic() < self._due and gc.get_freeze_count() < _MOST_FROZEN_BY_PYTHON
+        can_wait = monotonic() < self._due and resident_bytes() < self._most_bytes
+        self._is_hiding = can_wait and gc.get_freeze_count() < _MOST_FROZEN_BY_PYTHON
         if self._is_hiding:
             gc.freeze()
 
@@ -58,6 +67,7 @@ class Collections:
                 gc.unfreeze()
             else:
                 self._due = monotonic() + _SECONDS_BETWEEN_COLLECTIONS
+                self._most_bytes = resident_bytes() + _MOST_BYTES_UNCOLLECTED
 
 
 collections = Collections()

@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from sparkjoins.execution.context import Execution
-from sparkjoins.execution.filtering import Shapes, build_sieve, merged, sifted
+from sparkjoins.execution.filtering import USELESS_PASS_RATE, Shapes, build_sieve, merged, sifted
 from sparkjoins.execution.partitioners import HashPartitioner
 from sparkjoins.execution.source import Source
 from sparkjoins.kernels.keys.bloom import SCREEN_PASS_RATE, BloomShape, ScreenShape, Sieve
@@ -104,6 +104,9 @@ def filtered(request: Request) -> Request | str:
         return "it would move the side that is laid out"
     if matching is None:
         return "the sample cannot show how many rows match"
+    passing = matching + (1 - matching) * SCREEN_PASS_RATE
+    if passing > USELESS_PASS_RATE:
+        return f"{as_share(matching)} of the rows match, so a filter would drop too few"
     if large.is_opaque:
         return "keys with a __hash__ of their own are never filtered"
     screen = ScreenShape.fit(int(min(small.rows, 2 * small.distinct)))
@@ -112,7 +115,6 @@ def filtered(request: Request) -> Request | str:
     room = min(_MOST_BYTES_MERGED_ON_THE_DRIVER, setting.most_result_bytes)
     gatherer = partial(Sieve, [screen]) if screen.size * small.partitions <= room else None
     by = Stage(request.inputs[1 - side], gatherer=gatherer)
-    passing = matching + (1 - matching) * SCREEN_PASS_RATE
     sifting = Filter(request.inputs[side], by, screen.places, passing, screen)
     screened = request.with_input(1 - side, by).with_input(side, sifting)
     # The filter drops only what matches nothing.

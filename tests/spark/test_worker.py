@@ -11,8 +11,8 @@ from sparkjoins.spark import worker
 
 
 class Ring:
-    def __init__(self):
-        self.itself = self
+    def __init__(self, size):
+        self.itself, self.load = self, b"x" * size
 
 
 @pytest.fixture
@@ -22,9 +22,9 @@ def clock(monkeypatch):
     return now
 
 
-def garbage_survives(collections, joins=1):
+def garbage_survives(collections, joins=1, size=0):
     """End a task as PySpark does."""
-    ring = Ring()
+    ring = Ring(size)
     alive = weakref.ref(ring)
     for _ in range(joins):
         collections.spare_next()
@@ -34,14 +34,20 @@ def garbage_survives(collections, joins=1):
 
 
 @pytest.mark.parametrize("joins", [1, 3])
-def test_garbage_is_collected_once_a_second(clock, joins):
+def test_a_little_garbage_waits_ten_seconds(clock, joins):
     collections, callbacks, survived = worker.Collections(), list(gc.callbacks), []
     for _ in range(6):
         survived.append(garbage_survives(collections, joins))
         assert gc.get_freeze_count() < 1000
         assert gc.callbacks == callbacks
-        clock[0] += 0.4
+        clock[0] += 4
     assert survived == [False, True, True, False, True, True]
+
+
+def test_much_garbage_does_not_wait(clock):
+    collections = worker.Collections()
+    survived = [garbage_survives(collections, size=size) for size in (0, 64 << 20, 64 << 20, 0)]
+    assert survived == [False, False, False, True]
 
 
 def test_what_the_user_froze_stays_frozen(clock):
