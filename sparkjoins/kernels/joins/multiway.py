@@ -49,11 +49,11 @@ def look_up(
 def _multiplied(
     wide: Wide, keys: Sequence[Any], index: Index, keeps: bool, missing: Any
 ) -> Iterator[Wide]:
-    groups = mapped(index.groups.get, keys, repeat((0,) if keeps else ()))
-    own = chain.from_iterable(map(repeat, range(len(keys)), map(len, groups)))
-    matches, values = chain.from_iterable(groups), index.batch.values
+    lists = mapped(index.lists.get, keys, repeat([missing] * keeps))
+    own = (row for row, values in enumerate(lists) for _ in values)
+    matches = chain.from_iterable(lists)
     while rows := list(islice(own, _MOST_ROWS_AT_ONCE)):
-        found = [values[at - 1] if at else missing for at in islice(matches, len(rows))]
+        found = list(islice(matches, len(rows)))
         yield Wide(gather(wide.keys, rows), [*(gather(it, rows) for it in wide.columns), found])
 
 

@@ -1,11 +1,11 @@
 """The in-memory join: index one side by key, and probe it with batches of the other.
 
 The index maps a key to row positions. They count from 1, and position 0 holds the `missing` value,
-so a failed lookup is both false and the padding of an outer join. Output is assembled from C
-iterators, lazily and in probe order, and values are never compared. A pair carries its left key.
+so a failed lookup is both false and the padding of an outer join. Output is made lazily and in
+probe order, and values are never compared. A pair carries its left key.
 
-The commonest join needs no positions: unique right keys, and nothing to remember about them. Its
-index maps each key straight to its value, which spares every probe two cache misses.
+A right side needs positions only for its verdicts. Otherwise its index maps each key straight to
+its value, or to the list of them, which spares every pair two cache misses.
 """
 
 from __future__ import annotations
@@ -58,6 +58,11 @@ class Index:
     def groups(self) -> dict[Any, list[int]]:
         return lists_by_key(self._keys, self._positions())
 
+    @cached_property
+    def lists(self) -> dict[Any, list[Any]]:
+        """Each key's values."""
+        return lists_by_key(self._keys, self._matchable(self.batch.values))
+
     def require_unique(self, owner: str) -> None:
         if self.values is None:
             ((key, _),) = Counter(self._keys).most_common(1)
@@ -88,9 +93,8 @@ class Table:
         self._side = side
         self._rule = rule
         self.marks: set[int] = {0}
-        is_simple = side == RIGHT and rule.pairs and not (rule.where or rule.judges(RIGHT))
-        self._direct = index.values if is_simple else None
-        if self._direct is None and (rule.pairs or rule.where):
+        self._is_direct = side == RIGHT and rule.pairs and not (rule.where or rule.judges(RIGHT))
+        if not self._is_direct and (rule.pairs or rule.where):
             self._values = [rule.missing[side], *index.batch.values]
             self._keys = [None, *index.batch.keys] if side == LEFT else []
 
@@ -105,8 +109,9 @@ class Table:
     def probe(self, batch: Batch) -> Rows:
         """The pairs that `batch` makes, and its own verdict rows."""
         rule, probe_side, index = self._rule, 1 - self._side, self._index
-        if self._direct is not None:
-            return self._probe_directly(self._direct, batch)
+        if self._is_direct:
+            table = index.values
+            return self._multiplied(batch) if table is None else self._probe_directly(table, batch)
         if rule.where:
             return chain.from_iterable(self._probe_where(batch))
         found = mapped(index.last.get, batch.keys, repeat(0))
@@ -114,20 +119,24 @@ class Table:
             self.marks.update(found)
         if not rule.pairs:
             return rule.verdict_rows(probe_side, batch, found)
-
-        keys, values = batch.keys, batch.values
+        if len(index.last) < index.count:
+            return self._multiplied(batch)
         if not rule.preserves(probe_side) and not all(found):
-            keys, values = list(compress(keys, found)), list(compress(values, found))
-            found = list(filter(None, found))
-        if len(index.last) == index.count:
-            return self._pairs(keys, values, found, found)
-        groups = mapped(index.groups.get, keys, repeat(_PADDING))
-        counts = list(map(len, groups))
-        return self._pairs(
-            chain.from_iterable(map(repeat, keys, counts)),
-            chain.from_iterable(map(repeat, values, counts)),
-            chain.from_iterable(groups),
-            chain.from_iterable(groups),
+            batch, found = batch.select(found), list(filter(None, found))
+        return self._pairs(batch.keys, batch.values, found)
+
+    def _multiplied(self, batch: Batch) -> Rows:
+        """Where keys repeat. A loop beats C iterators here, which cost too much to set up."""
+        keys, index, is_padded = batch.keys, self._index, self._rule.preserves(1 - self._side)
+        if self._side == RIGHT:
+            lists = mapped(index.lists.get, keys, repeat([self._rule.missing[RIGHT]] * is_padded))
+            return ((key, (v, w)) for key, v, ws in zip(keys, batch.values, lists) for w in ws)
+        groups = mapped(index.groups.get, keys, repeat(_PADDING * is_padded))
+        own, lefts = self._keys, self._values
+        return (
+            (own[at] if at else key, (lefts[at], w))
+            for key, w, group in zip(keys, batch.values, groups)
+            for at in group
         )
 
     def _probe_directly(self, table: dict[Any, Any], batch: Batch) -> Rows:
@@ -146,21 +155,15 @@ class Table:
         if self._rule.where:  # only this kind of probe leaves its marks as its rows are read
             consume(rows)
 
-    def _pairs(
-        self,
-        keys: Iterable[Any],
-        values: Iterable[Any],
-        positions: Iterable[int],
-        positions_again: Iterable[int],
-    ) -> Rows:
+    def _pairs(self, keys: Iterable[Any], values: Iterable[Any], positions: Sequence[int]) -> Rows:
         built = map(self._values.__getitem__, positions)
         if self._side != LEFT:
             return zip(keys, zip(values, built))
         own = self._keys
         if self._rule.preserves(1 - self._side):
-            keys = (own[at] if at else key for at, key in zip(positions_again, keys))
+            keys = (own[at] if at else key for at, key in zip(positions, keys))
         else:
-            keys = map(own.__getitem__, positions_again)
+            keys = map(own.__getitem__, positions)
         return zip(keys, zip(built, values))
 
     def _probe_where(self, batch: Batch) -> Iterator[Rows]:
@@ -177,8 +180,7 @@ class Table:
             if marking:
                 self.marks.update(kept)
             if rule.pairs and (kept or rule.preserves(probe_side)):
-                at = kept or _PADDING
-                yield self._pairs(repeat(key), repeat(value), at, at)
+                yield self._pairs(repeat(key), repeat(value), kept or _PADDING)
         if not rule.pairs:
             yield rule.verdict_rows(probe_side, batch, matched)
 
