@@ -80,12 +80,15 @@ class _ClassCachingPickler(cloudpickle.CloudPickler):
     """A class from a notebook costs more to pickle than a block of its rows, so do it once."""
 
     def __init__(self, file: io.BytesIO, classes: dict[type, Any]):
+        # Each object is looked up here, and cloudpickle's ChainMap does that in Python.
+        own, registered = cloudpickle.CloudPickler.dispatch_table.maps
+        self.dispatch_table = {**registered, **own}  # type: ignore[assignment]
         super().__init__(file, _PROTOCOL)
         self._classes = classes
 
     def reducer_override(self, obj: Any) -> Any:
         if not isinstance(obj, type):
-            return super().reducer_override(obj)
+            return super().reducer_override(obj) if callable(obj) else NotImplemented
         if obj not in self._classes:
             reduced = super().reducer_override(obj)
             if reduced is not NotImplemented:

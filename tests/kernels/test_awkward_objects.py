@@ -1,6 +1,7 @@
 """Objects that misbehave when they are weighed, digested, hashed or compared."""
 
 import os
+import pickle
 import tracemalloc
 from dataclasses import dataclass, field
 from itertools import count
@@ -56,6 +57,13 @@ def test_weighing_follows_deep_nesting_and_rare_large_values():
     assert weigh([nested]) > 100 * 56
     rows = [(n, bytes(MB) if n == 7 else b"") for n in range(1000)]
     assert weigh_rows(rows, pickled=MB) > MB
+
+
+def test_a_large_value_shows_among_rows_of_long_text():
+    rows = [(n, os.urandom(600)) for n in range(1000)]
+    assert 600_000 < weigh_rows(rows, len(pickle.dumps(rows))) < 800_000
+    rows[7] = (7, list(range(1000, 101_000)) + list(range(100_000)))
+    assert weigh_rows(rows, len(pickle.dumps(rows))) > 5 * MB
 
 
 def test_chunks_notice_a_large_value_at_any_period():

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from datetime import date
 from decimal import Decimal
 from enum import Enum
+from functools import partial
 from typing import NamedTuple
 from uuid import UUID, SafeUUID
 
@@ -22,6 +23,7 @@ from sparkjoins.kernels.rows.batch import Batch
 from sparkjoins.kernels.rows.blocks import Encoder, Sorted, decode
 from sparkjoins.kernels.rows.spill import Scratch
 
+dumps = partial(pickle.dumps, protocol=5)
 SLOTS = {"slots": True} if sys.version_info >= (3, 10) else {}
 Pair = namedtuple("Pair", "a b")
 Colour = Enum("Colour", "RED")
@@ -136,6 +138,16 @@ def twice(a, b):
     return (Plain(a, b),) * 2
 
 
+def array_twice(a, b):
+    array = np.arange(2)
+    return array, a, array if isinstance(b, int) else [array]
+
+
+def read_only(array):
+    array.flags.writeable = False
+    return array
+
+
 def backwards(a, b):
     thing = object.__new__(Plain)
     thing.b, thing.a = b, a
@@ -156,12 +168,17 @@ TAKEN_APART = [
 MAKERS = [
     *TAKEN_APART,
     *(PairWithDict, Doubling, SlotsAndDict, Reduces, GetsState, SetsState, Wraps, Shadowed),
-    *(Registered, Listy, in_a_cycle, twice, backwards),
+    *(Registered, Listy, in_a_cycle, twice, array_twice, backwards),
     lambda a, b: (a, b),
     lambda a, b: [a, {"b": b}],
     lambda a, b: Row(b=a, a=b),
     lambda a, b: Row(a, b),
 ]
+ARRAYS = st.builds(
+    lambda shape, dtype: np.arange(np.prod(shape, dtype=int)).astype(dtype).reshape(shape),
+    st.sampled_from([(), (0,), (3,), (2, 3)]),
+    st.sampled_from(["f4", "f4", ">f4", "i4", "?", "O", np.dtype("f4", metadata={"unit": "m"})]),
+)
 SCALARS = [
     st.integers(),
     st.text(max_size=2),
@@ -178,6 +195,9 @@ SCALARS = [
     st.booleans().map(np.bool_),
     st.builds(np.datetime64, st.integers(0, 9), st.sampled_from(["D", "ns"])),
     st.text("ab", max_size=2).map(np.str_),
+    st.lists(st.floats(), max_size=3).map(np.array),
+    ARRAYS,
+    ARRAYS | ARRAYS.map(np.transpose) | ARRAYS.map(read_only) | ARRAYS.map(np.ma.array),
 ]
 # A column is mostly of one make, as real ones are, with a stranger now and then.
 makes = st.recursive(
@@ -195,6 +215,10 @@ rows = st.tuples(makes, makes).flatmap(lambda it: st.lists(st.tuples(*it), min_s
 
 def anatomy(thing, seen):
     """Types, state in its order, and which mutable objects are one."""
+    if isinstance(thing, np.ndarray):
+        flags = thing.flags.writeable, thing.flags.c_contiguous, thing.flags.f_contiguous
+        make = type(thing), thing.dtype.str, thing.dtype.metadata, thing.shape, flags
+        return make, repr(thing), seen.setdefault(id(thing), len(seen))
     if type(thing).__module__ in ("numpy", "decimal", "datetime") or isinstance(
         thing, (Enum, float)
     ):
@@ -227,11 +251,11 @@ def batch_of(rows):
 @settings(max_examples=600)
 @given(rows)
 def test_the_codec_and_pickle_agree_on_types_state_and_equality(rows):
-    expected = pickle.loads(pickle.dumps(rows))
-    scatter = Scratch(1 << 30).scatter(1)
+    expected = pickle.loads(dumps(rows))
+    scatter = Scratch(1 << 30, dumps).scatter(1)
     scatter.add(batch_of(rows), [0] * len(rows))
     scattered = [block for ready in scatter.drain() for _, block in Sorted.blocks(ready)]
-    for blocks in ([Encoder(pickle.dumps).encode(batch_of(rows))], scattered):
+    for blocks in ([Encoder(dumps).encode(batch_of(rows))], scattered):
         found = list(decode(blocks).rows())
         assert [anatomy(row, {}) for row in found] == [anatomy(row, {}) for row in expected]
         assert list(map(is_equal, found, rows)) == list(map(is_equal, expected, rows))
@@ -240,7 +264,7 @@ def test_the_codec_and_pickle_agree_on_types_state_and_equality(rows):
 def is_equal(first, second):
     try:
         return bool(first == second)
-    except (RecursionError, ArithmeticError):  # a cycle, or a signalling NaN
+    except (RecursionError, ArithmeticError, ValueError):  # a cycle, a signalling NaN, an array
         return None
 
 
@@ -260,6 +284,15 @@ def test_a_class_is_named_once_alone_or_in_an_outer_joins_tuples(make):
         block = Encoder(pickle.dumps).encode(Batch(list(range(9)), values, 1))
         assert block.forms
         assert type(things[0]).__name__.encode() not in block.data.replace(b"SafeUUID", b"")
+
+
+def test_arrays_travel_as_their_bytes_unless_large_or_shared():
+    def block_of(values):
+        return Encoder(dumps).encode(Batch(list(range(9)), values, 1))
+
+    assert b"numpy" not in block_of([Mutable(n, np.full(4, n)) for n in range(9)]).data
+    assert b"numpy" in block_of([np.full(4000, n) for n in range(9)]).data
+    assert len(block_of([np.zeros(100)] * 9).data) < 2 * 800
 
 
 def test_a_class_that_travels_by_value_is_not_in_the_blocks_data():

@@ -30,6 +30,7 @@ Column = Sequence[Any]
 _ABSENT = {type(None), type(MISSING)}
 _CONTAINERS = {tuple, list, dict, set, frozenset}
 _DEEPEST = 8
+_LARGEST_ARRAY_BYTES = 8 << 10
 _HEAP_TYPE = 1 << 9
 _PICKLING_HOOKS = ("__reduce__", "__reduce_ex__", "__getnewargs_ex__", "__getattribute__")
 
@@ -99,7 +100,7 @@ class _Dissection:
             if not kinds <= SCALARS:
                 self._containers.append(column)
             return None
-        if split.build in (_objects, _tuples, _rows):
+        if split.build in (_objects, _tuples, _rows, _arrays):
             self._instances.append((type(column[0]), column))
         parts = tuple(self.form(part, depth + 1) for part in split.columns)
         return Form(split.build, split.detail, parts)
@@ -155,6 +156,8 @@ def _splitter(kind: type) -> Splitter | None:
         return _split_scalars
     if is_array_scalar(kind):
         return _split_array_scalars
+    if (kind.__module__, kind.__name__) == ("numpy", "ndarray"):
+        return _split_arrays
     if (kind.__module__, kind.__name__) == ("pyspark.sql.types", "Row"):
         return _split_rows
     if kind is tuple:
@@ -227,6 +230,27 @@ def _array_scalars(dtypes: tuple[str, str], bits: Column) -> list[Any]:
     import numpy
 
     return list(numpy.array(bits, dtypes[1]).view(dtypes[0]))
+
+
+def _split_arrays(kind: Any, column: Column) -> _Split | None:
+    """Small arrays of numbers. Pickle is as quick for a large one, and sends a shared one once."""
+    dtypes = mapped(attrgetter("dtype"), column)
+    dtype = dtypes[0]
+    if dtype.kind not in "biufc" or dtypes.count(dtype) < len(column):
+        return None
+    if any(map(attrgetter("metadata"), dtypes)) or len(set(map(id, column))) < len(column):
+        return None
+    if not all(map(attrgetter("flags.carray"), column)):  # contiguous and writeable
+        return None
+    if max(map(attrgetter("nbytes"), column)) > _LARGEST_ARRAY_BYTES:
+        return None
+    shapes = mapped(attrgetter("shape"), column)
+    return _Split(_arrays, (kind, dtype), [shapes, mapped(kind.tobytes, column)])
+
+
+def _arrays(detail: tuple[type, Any], shapes: Column, contents: Column) -> list[Any]:
+    kind, dtype = detail
+    return list(map(kind, shapes, repeat(dtype), map(bytearray, contents)))
 
 
 def _split_tuples(kind: type, column: Column) -> _Split | None:

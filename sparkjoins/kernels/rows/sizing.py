@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import gc
 from collections.abc import Iterator, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import count
 from sys import getsizeof
 from time import perf_counter
@@ -20,6 +20,7 @@ _ACYCLIC = ATOMS | {float, tuple, type(None)}
 _BUILT_IN = _ACYCLIC | {list, dict, set, frozenset}
 _SHARED = (type, ModuleType, FunctionType, BuiltinFunctionType)
 _COLUMN_BYTES = 16  # a row's two list slots
+_MOST_HEADER_BYTES = 100  # of an object, on average
 _WIDEST_LEVEL = 128
 # Sampling cannot tell a large tree from a small graph, so it may scale up only so often.
 _MOST_SAMPLED_LEVELS = 4
@@ -32,7 +33,11 @@ _GOLDEN = 0.6180339887
 
 def weigh(objects: Sequence[Any], widest: int = _WIDEST_LEVEL) -> int:
     """Bytes reachable from `objects`, walked level by level; a wider level is sampled."""
-    total, scale, sampled = 0.0, 1.0, 0
+    return _bytes_and_objects(objects, widest)[0]
+
+
+def _bytes_and_objects(objects: Sequence[Any], widest: int) -> tuple[int, int]:
+    total, found, scale, sampled = 0.0, 0.0, 1.0, 0
     seen: set[int] = set()
     for _ in range(_DEEPEST_LEVEL):
         if len(objects) > widest:
@@ -48,10 +53,11 @@ def weigh(objects: Sequence[Any], widest: int = _WIDEST_LEVEL) -> int:
             seen.update(fresh)
             objects = list(fresh.values())
         total += scale * sum(map(getsizeof if kinds <= _BUILT_IN else _own_bytes, objects))
+        found += scale * len(objects)
         objects = gc.get_referents(*objects)
         if not objects:
             break
-    return int(total)
+    return int(total), int(found)
 
 
 def _own_bytes(thing: Any) -> int:
@@ -70,9 +76,15 @@ def _scales(kind: Any) -> Callable[[Any], int]:
         it["__sizeof__"] for it in members if hasattr(it.get("__sizeof__"), "__objclass__")
     )
     for buffer in (it.get("nbytes") for it in members):
-        if isinstance(buffer, GetSetDescriptorType):  # a view reports only its header
-            return lambda thing, buffer=buffer: max(size(thing), int(buffer.__get__(thing)))  # type: ignore[misc]
+        if isinstance(buffer, GetSetDescriptorType):
+            return partial(_buffer_bytes, size, buffer.__get__)
     return getsizeof if kind.__sizeof__ is size else lambda thing: size(thing) + 32
+
+
+def _buffer_bytes(size: Callable[[Any], int], nbytes: Callable[[Any], int], thing: Any) -> int:
+    """A view, which is what an unpickled array is, reports only its own header."""
+    own, viewed = size(thing), int(nbytes(thing))
+    return own if own > viewed else own + viewed + _MOST_HEADER_BYTES
 
 
 def weigh_all(rows: Sequence[Any]) -> int:
@@ -85,8 +97,11 @@ def weigh_rows(rows: Sequence[Any], pickled: int = 0) -> int:
     sample = rows
     if len(rows) > _SAMPLED_ROWS:
         sample = [rows[int(at * _GOLDEN % 1 * len(rows))] for at in range(1, _SAMPLED_ROWS + 1)]
-    size = len(rows) * (weigh(sample) // max(len(sample), 1) + _COLUMN_BYTES)
-    return max(weigh_all(rows), pickled) if 2 * pickled > size else size
+    weight, objects = _bytes_and_objects(sample, _WIDEST_LEVEL)
+    size = len(rows) * (weight // max(len(sample), 1) + _COLUMN_BYTES)
+    # Long text and arrays take as much in a pickle as in memory, and explain that much of it.
+    explained = len(rows) * max(0, weight - _MOST_HEADER_BYTES * objects) // max(len(sample), 1)
+    return max(weigh_all(rows), pickled) if 2 * (pickled - explained) > size else max(size, pickled)
 
 
 def chunked(draw: Callable[[int], list[Any]], chunk_bytes: int) -> Iterator[tuple[list[Any], int]]:
