@@ -121,6 +121,12 @@ def decimal_keys(key: int, value: tuple) -> tuple:
     return Decimal(key).scaleb(-2), value
 
 
+def array_values(key: int, value: tuple) -> tuple:
+    import numpy  # here, so that the workers of other workloads do without it
+
+    return key, numpy.full(16, value[1])
+
+
 _WIDE_FIELDS = [f"field_{number}" for number in range(15)]
 
 

@@ -60,6 +60,11 @@ def _fields_hash(row: Any) -> int:
     return hash((key, v.number, v.real, v.text, w.number, w.real, w.text))
 
 
+def _arrays_hash(row: Any) -> int:
+    key, (v, w) = row
+    return hash((key, v.tobytes(), w.tobytes()))
+
+
 UNIFORM = Workload(
     Table(2_000_000, data.uniform(1_000_000)),
     Table(1_000_000, data.scattered(1_000_000)),
@@ -131,6 +136,9 @@ OBJECTS = {
     ),
     "namedtuple-values": UNIFORM.shaped(data.namedtuple_values(), 14, rivals=_UNSORTED),
     "wide-dicts": UNIFORM.shaped(data.wide_dicts, None, row_hash=hash_as_text, **_SHUFFLE_ONLY),
+    "array-values-small": _SMALLER.shaped(
+        data.array_values, None, row_hash=_arrays_hash, rivals=()
+    ),
     "string-keys": UNIFORM.shaped(data.string_keys, 5, rivals=_UNSORTED),
     "tuple-keys": UNIFORM.shaped(data.tuple_keys, 5, rivals=_UNSORTED),
     **{f"{name}-keys": UNIFORM.shaped(it, 7, rivals=()) for name, it in _OBJECT_KEYS.items()},

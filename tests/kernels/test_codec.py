@@ -248,6 +248,7 @@ def batch_of(rows):
     return Batch([key for key, _ in rows], [value for _, value in rows], 1, care=0)
 
 
+@pytest.mark.filterwarnings("ignore:The truth value of an empty array")
 @settings(max_examples=600)
 @given(rows)
 def test_the_codec_and_pickle_agree_on_types_state_and_equality(rows):
