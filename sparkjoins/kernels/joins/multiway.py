@@ -49,7 +49,7 @@ def look_up(
 def _multiplied(
     wide: Wide, keys: Sequence[Any], index: Index, keeps: bool, missing: Any
 ) -> Iterator[Wide]:
-    lists = mapped(index.lists.get, keys, repeat([missing] * keeps))
+    lists = index.matches(keys, keeps, missing)
     own = (row for row, values in enumerate(lists) for _ in values)
     matches = chain.from_iterable(lists)
     while rows := list(islice(own, _MOST_ROWS_AT_ONCE)):

@@ -59,9 +59,12 @@ class Index:
         return lists_by_key(self._keys, self._positions())
 
     @cached_property
-    def lists(self) -> dict[Any, list[Any]]:
-        """Each key's values."""
+    def _lists(self) -> dict[Any, list[Any]]:
         return lists_by_key(self._keys, self._matchable(self.batch.values))
+
+    def matches(self, keys: Sequence[Any], keeps: bool, missing: Any) -> list[list[Any]]:
+        """Each key's values. If `keeps`, a key with none has `missing`."""
+        return mapped(self._lists.get, keys, repeat([missing] if keeps else []))
 
     def require_unique(self, owner: str) -> None:
         if self.values is None:
@@ -129,7 +132,7 @@ class Table:
         """Where keys repeat. A loop beats C iterators here, which cost too much to set up."""
         keys, index, is_padded = batch.keys, self._index, self._rule.preserves(1 - self._side)
         if self._side == RIGHT:
-            lists = mapped(index.lists.get, keys, repeat([self._rule.missing[RIGHT]] * is_padded))
+            lists = index.matches(keys, is_padded, self._rule.missing[RIGHT])
             return ((key, (v, w)) for key, v, ws in zip(keys, batch.values, lists) for w in ws)
         groups = mapped(index.groups.get, keys, repeat(_PADDING * is_padded))
         own, lefts = self._keys, self._values
