@@ -140,8 +140,11 @@ def test_awkward_keys_values_and_producers(sc, family):
         ]
         return [(key, (n, make(n))) for n, key in enumerate(keys)]
 
+    def identity(number, value):
+        return number, repr(value) if isinstance(value, np.ndarray) else None
+
     def ids(rows):
-        return naive.bag(tuple(it and it[0] for it in pair) for _, pair in rows)
+        return naive.bag(tuple(it and identity(*it) for it in pair) for _, pair in rows)
 
     left, right = side(150), side(60)
     inputs = sc.parallelize(left, 2).mapPartitions(refilling), sc.parallelize(right, 2)

@@ -10,6 +10,7 @@ from functools import partial
 from itertools import combinations, product
 from pathlib import Path
 
+import numpy as np
 from pyspark import SparkConf, SparkContext
 
 import sparkjoins as sj
@@ -19,8 +20,10 @@ IDS = range(ROWS)
 
 
 def changing(sc, partitions, key=lambda n: 0, rows=ROWS):
-    """(key, (id, fresh text)), in another order each time."""
-    tagged = sc.range(rows, numSlices=partitions).map(lambda n: (key(n), (n, uuid.uuid4().hex)))
+    """(key, (id, fresh text, array)), in another order each time."""
+    tagged = sc.range(rows, numSlices=partitions).map(
+        lambda n: (key(n), (n, uuid.uuid4().hex, np.full(2, n)))
+    )
     return tagged.mapPartitions(lambda some: sorted(some, key=lambda row: row[1][1]))
 
 
@@ -55,20 +58,17 @@ def calls(sc, partitions):
             right_time=0,
             **count,
         ),
+        "interval_join": lambda: sj.interval_join(
+            changing(sc, partitions, rows=10 * ROWS),
+            one,
+            "left",
+            left_start=lambda v: v[0] if v[0] % 2 else None,
+            right_start=0,
+            right_end=1,
+            **moved,
+        ),
+        "sj.broadcast": lambda: sj.join(hot, sj.broadcast(one), num_partitions=partitions + 3),
     }
-    if hasattr(sj, "interval_join"):
-        joins |= {
-            "interval_join": lambda: sj.interval_join(
-                changing(sc, partitions, rows=10 * ROWS),
-                one,
-                "left",
-                left_start=lambda v: v[0] if v[0] % 2 else None,
-                right_start=0,
-                right_end=1,
-                **moved,
-            ),
-            "sj.broadcast": lambda: sj.join(hot, sj.broadcast(one), num_partitions=partitions + 3),
-        }
     for name, join in joins.items():
         many = name in ("join", "join_all", "asof_join", "interval_join")
         yield name, lambda join=join: join().map(first_id), range(10 * ROWS) if many else IDS
@@ -84,15 +84,14 @@ def calls(sc, partitions):
         lambda: sj.cross_join(few, few, **moved).map(lambda row: (row[0][1][0], row[1][1][0])),
         product(range(120), repeat=2),
     )
-    if hasattr(sj, "star_join"):
-        facts = changing(sc, partitions, rows=10 * ROWS)
-        yield (
-            "star_join",
-            lambda: sj.star_join(facts, {"one": sj.Dimension(one, left_on=0)}, **moved).map(
-                lambda row: row.fact[1][0]
-            ),
-            range(10 * ROWS),
-        )
+    facts = changing(sc, partitions, rows=10 * ROWS)
+    yield (
+        "star_join",
+        lambda: sj.star_join(facts, {"one": sj.Dimension(one, left_on=0)}, **moved).map(
+            lambda row: row.fact[1][0]
+        ),
+        range(10 * ROWS),
+    )
 
 
 def lose_shuffle_files(root, marks, count, index, rows):
