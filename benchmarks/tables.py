@@ -80,7 +80,7 @@ def _gain(timings: dict[str, Timing], name: str, over: str = "by rdd") -> float:
 def making_rows(repeats: int) -> list[Result]:
     def counted(table: DataFrame) -> int:
         source = open_inputs([table], Options(on="id")).sources[0]
-        return source.map(lambda task, batches: [map(len, batches)]).sum()
+        return source.map(lambda task, batches: [(len(it.values) for it in batches)]).sum()
 
     with _orders() as (spark, orders):
         contenders = {"rdd": _rdd_of(orders).count, "ours": partial(counted, orders)}

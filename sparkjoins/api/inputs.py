@@ -11,7 +11,6 @@ from typing import Any, Generic, TypeVar, Union
 
 from pyspark import RDD, SparkContext
 from pyspark.sql import DataFrame
-from pyspark.sql.types import StructType
 
 from sparkjoins.api.options import Options, parse_bytes, require_same_width
 from sparkjoins.errors import ArgumentError, show, show_bytes
@@ -32,7 +31,7 @@ from sparkjoins.planning.statistics import Basis, Statistics
 from sparkjoins.spark import graph, internals
 from sparkjoins.spark.cleanup import sweep
 from sparkjoins.spark.probe import require_internals
-from sparkjoins.spark.tables import noted, table_of
+from sparkjoins.spark.tables import noted, schema_of
 
 T_co = TypeVar("T_co", covariant=True)
 T = TypeVar("T")
@@ -112,8 +111,10 @@ def open_inputs(
             opened.append(given._open(position, name, reader, settings))
             tables[given._id] = given._collected()
         else:
-            require_columns(phrases[position], given, keys[position])
-            opened.append(open_input(position, name, rdds[position], reader, settings))
+            scan, source = open_input(position, name, rdds[position], reader, settings)
+            if isinstance(given, DataFrame):
+                _require_key(source)
+            opened.append((scan, source))
     executor = Executor(opened, settings)
     executor.tables.update(tables)
     return executor
@@ -139,34 +140,27 @@ def _rdd_of(phrase: str, given: Any) -> Any:
     return noted(given.rdd, given)
 
 
-def require_columns(phrase: str, given: Any, selector: Selector | None) -> None:
-    """If the input is a DataFrame, it must have the fields that are picked from its rows."""
-    if not isinstance(given, DataFrame):
-        return
-    schema = table_of(given).schema
-    if selector is None and len(schema) != 2:
+def _require_key(source: Source) -> None:
+    require_columns(source, source.key)
+    if source.key is None and (schema := schema_of(source.origin)) and len(schema) != 2:
         raise ArgumentError(
-            f"The rows of {phrase} are not (key, value) pairs: its columns are "
+            f"The rows of {source.name} are not (key, value) pairs: its columns are "
             f"{show(schema.names)}. Name the key with on= (left_on= and right_on= for one side)."
         )
-    require_fields(phrase, schema, selector)
 
 
-def require_fields(phrase: str, schema: StructType, selector: Selector | None) -> None:
-    if selector is None or callable(selector):
-        return
-    for field in [selector] if isinstance(selector, (str, int)) else selector:
-        if column_position(schema, field) is None:
-            close = get_close_matches(str(field), schema.names, n=1)
-            hint = f"Did you mean {show(close[0])}?" if close else f"It has {show(schema.names)}."
-            raise ArgumentError(f"There is no column {show(field)} in {phrase}. {hint}")
-
-
-def require_value_columns(phrase: str, given: Any, key: Any, *selectors: Any) -> None:
-    """The values of a DataFrame that has a key are its rows."""
+def require_columns(source: Source, *selectors: Selector | None) -> None:
+    """If the source's values are a table's rows, they must have the fields that are picked."""
+    schema = None if source.key is None else schema_of(source.origin)
     for selector in selectors:
-        if key is not None and selector is not None:
-            require_columns(phrase, given, selector)
+        if schema is None or selector is None or callable(selector):
+            continue
+        for field in [selector] if isinstance(selector, (str, int)) else selector:
+            if column_position(schema, field) is None:
+                names = schema.names
+                close = get_close_matches(str(field), names, n=1)
+                hint = f"Did you mean {show(close[0])}?" if close else f"It has {show(names)}."
+                raise ArgumentError(f"There is no column {show(field)} in {source.name}. {hint}")
 
 
 def input_names(count: int) -> list[str]:

@@ -15,8 +15,8 @@ from sparkjoins.api.inputs import (
     Input,
     Records,
     open_inputs,
+    require_columns,
     require_own_key,
-    require_value_columns,
 )
 from sparkjoins.api.options import (
     Options,
@@ -126,10 +126,9 @@ def star_join(
     keys = [[], *(it.options.key_of(1) for it in own)]
     names = [FACT, *links]
     inputs = [fact, *(it.table for it in own)]
-    for link in links.values():
-        via = names.index(link.via)
-        require_value_columns(link.reader.name, inputs[via], keys[via], link.reader.on)
     executor = open_inputs(inputs, options, keys, names)
+    for link in links.values():
+        require_columns(executor.sources[names.index(link.via)], link.reader.on)
     whole = star.Star(
         list(links.values()),
         [name for name, it in dimensions.items() if it.options.unique[0]],

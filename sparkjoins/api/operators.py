@@ -9,7 +9,7 @@ from typing import Any, Callable, Literal, TypeVar
 
 from pyspark import RDD
 
-from sparkjoins.api.inputs import Input, Records, open_inputs, require_fields
+from sparkjoins.api.inputs import Input, Records, open_inputs, require_columns
 from sparkjoins.api.joins import JoinCall
 from sparkjoins.api.options import (
     Options,
@@ -29,7 +29,6 @@ from sparkjoins.kernels.rows.records import Selector, itself, picker
 from sparkjoins.operators import aggregate, cross, grouping
 from sparkjoins.planning.resources import largest_first
 from sparkjoins.planning.statistics import SampleRequest
-from sparkjoins.spark.tables import schema_of
 from sparkjoins.strategies.chooser import choose
 
 A = TypeVar("A")
@@ -234,6 +233,5 @@ def _picker(name: str, selector: Any, source: Source) -> OrderBy:
     if selector is None:
         return None
     require_selector(name, selector)
-    if source.key is not None and (schema := schema_of(source.origin)):
-        require_fields(source.name, schema, selector)
+    require_columns(source, selector)
     return picker(selector, source.name)

@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from pyspark import RDD
 
-from sparkjoins.api.inputs import Input, input_phrases, open_inputs, require_value_columns
+from sparkjoins.api.inputs import Input, open_inputs, require_columns
 from sparkjoins.api.options import (
     Options,
     join_type,
@@ -66,8 +66,9 @@ def asof_join(
     kernel = AsOf(
         rule, times[0], direction, None if tolerance is None else rank(tolerance), allow_exact
     )
-    _require_columns(left, right, options, [left_time], [right_time])
     executor = open_inputs([left, right], options)
+    require_columns(executor.sources[0], left_time)
+    require_columns(executor.sources[1], right_time)
     executor.sample(ordered.samples_of_times(times, executor.settings), options.match_nulls)
     planner = partial(ordered.plan_asof, kernel, times[1])
     return run("as of", planner, executor, Shape.of_join(executor, rule))
@@ -120,18 +121,14 @@ def interval_join(
     both = bounds("left", left_start, left_end), bounds("right", right_start, right_end)
     rule = options.rule(join_type(how))
     kernel = IntervalJoin(rule, both, uuid.uuid4().hex)
-    _require_columns(left, right, options, [left_start, left_end], [right_start, right_end])
     executor = open_inputs([left, right], options)
+    require_columns(executor.sources[0], left_start, left_end)
+    require_columns(executor.sources[1], right_start, right_end)
     if ordered.broadcast_side(kernel, executor.scans) is None:
         requests = ordered.samples_of_times([it.start for it in both], executor.settings)
         executor.sample(requests, options.match_nulls)
     planner = partial(ordered.plan_intervals, kernel)
     return run(f"{join_type(how)}, by interval", planner, executor, Shape.of_join(executor, rule))
-
-
-def _require_columns(left: Any, right: Any, options: Options, *selectors: list[Any]) -> None:
-    for side, (phrase, given) in enumerate(zip(input_phrases(2), (left, right))):
-        require_value_columns(phrase, given, options.key_of(side), *selectors[side])
 
 
 def _picker(name: str, selector: Any) -> Picker:

@@ -16,6 +16,7 @@ from random import Random
 from typing import Any, Callable
 
 from sparkjoins.execution.runner import Runner
+from sparkjoins.kernels.rows.arrow import ArrowRows
 from sparkjoins.kernels.rows.batch import Batch, Batches, rebatched
 from sparkjoins.kernels.rows.blocks import from_frame, to_frame
 from sparkjoins.kernels.rows.columns import collector_paused, consume, each
@@ -66,6 +67,8 @@ class Reading:
 
     def _read_frame(self, frame: bytes) -> Batch:
         assert self.loads is not None
+        if isinstance(self.loads, ArrowRows) and self.loads.has_columns(self.reader.on):
+            return self.loads.batch(self.reader.on, frame)
         with collector_paused():
             records = self.loads(frame)
             size = sampled_size(records, len(frame))

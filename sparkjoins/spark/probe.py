@@ -50,10 +50,14 @@ def missing_internals(sc: SparkContext) -> str | None:
 
 def require_internals(sc: SparkContext) -> None:
     if (missing := missing_internals(sc)) is not None:
-        raise UnsupportedSparkError(
-            f"sparkjoins cannot run on PySpark {pyspark.__version__}, which lacks {missing}. "
-            "Upgrade sparkjoins, or use an earlier PySpark."
-        )
+        raise unsupported(missing)
+
+
+def unsupported(missing: str) -> UnsupportedSparkError:
+    return UnsupportedSparkError(
+        f"sparkjoins cannot run on PySpark {pyspark.__version__}, which lacks {missing}. "
+        "Upgrade sparkjoins, or use an earlier PySpark."
+    )
 
 
 def _probe(sc: SparkContext) -> str | None:

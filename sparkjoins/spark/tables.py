@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import json
 import weakref
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property, lru_cache, reduce
 from operator import and_
@@ -17,6 +17,7 @@ from pyspark.sql import DataFrame, SparkSession, functions, types
 
 from sparkjoins.spark import graph, internals
 from sparkjoins.spark.imports import NoOpSerializer, PipelinedRDD
+from sparkjoins.spark.probe import unsupported
 
 # Spark cuts Arrow batches by rows alone. Its columnar scans already hold thousands at once. Other
 # rows may be huge, so they get as few as Spark gives a Python UDF.
@@ -26,6 +27,17 @@ _TREE_PATTERNS = "org.apache.spark.sql.catalyst.trees.TreePattern"
 
 # A DataFrame holds its RDD, so this must not hold the DataFrame.
 _tables: weakref.WeakKeyDictionary[RDD[Any], Table] = weakref.WeakKeyDictionary()
+
+
+@contextmanager
+def _naming_missing_methods() -> Iterator[None]:
+    """The probe leaves these methods out, since to try them would start Spark SQL."""
+    try:
+        yield
+    except Py4JError as error:
+        if type(error) is not Py4JError:  # the method exists and failed, or the link is lost
+            raise
+        raise unsupported(f"a JVM method ({' '.join(str(error).splitlines()[:2])})") from error
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,11 +89,13 @@ class Table:
         vars(table).update(schema=self.schema, _is_columnar=self._is_columnar)
         return table
 
+    @_naming_missing_methods()
     def sampled(self, fraction: float) -> Table:
         """Some rows of each partition."""
         rows = DataFrame(self._over_rows(self.spark._jsparkSession), self.spark)
         return self._derived(rows.sample(fraction=fraction, seed=1))
 
+    @_naming_missing_methods()
     def filtered(
         self, condition: str, columns: Sequence[int], keys: Sequence[Sequence[str | None]] | None
     ) -> Table:
@@ -202,6 +216,7 @@ def parsed_type(text: str) -> types.DataType:
     return types._parse_datatype_string(text)
 
 
+@_naming_missing_methods()
 def from_internal_rows(frames: RDD[bytes], schema: types.StructType) -> DataFrame:
     """A DataFrame of pickled lists of tuples, whose values are as `toInternal` gives them."""
     sc, spark = frames.context, _session()

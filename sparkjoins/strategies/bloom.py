@@ -37,14 +37,14 @@ def plan(join: Join, error_rate: float, named: Sequence[KeyLoad] | None) -> Cand
     sides = [side for side in (join.larger, 1 - join.larger) if join.rule.may_filter(side)]
     room = min(settings.broadcast_limit, settings.most_result_bytes)
     # A table goes first, since one that has been staged is no longer a table.
-    sides.sort(key=lambda side: not is_table(join, side))
-    for side in sides:
-        if isinstance(pushed := with_pushed_filter(join, side, must_pay=False), Join):
-            join, sides = pushed, [side]
-            break
-        other = Stage(join.inputs[1 - side])
-        filtered = Filter(join.inputs[side], other, room // len(sides), error_rate)
-        join = join.with_input(1 - side, other).with_input(side, filtered)
+    pushed = {side: with_pushed_filter(join, side, must_pay=False) for side in sides}
+    tables = [(side, it) for side, it in pushed.items() if isinstance(it, Join)]
+    if tables:
+        sides, join = [tables[0][0]], tables[0][1]
+    else:
+        for side in sides:
+            own, other = join.inputs[side], Stage(join.inputs[1 - side])
+            join = join.with_narrowed(side, Filter(own, other, room // len(sides), error_rate))
     names = " and the ".join(join.inputs[side].scan.name for side in sides)
     reason = f"bloom_join filters the {names} input before the shuffle."
     if not sides:
@@ -76,10 +76,7 @@ def _with_bitmap_filter(join: Join) -> Join | str:
     is_small = bitmap.size * small.properties.partitions <= room
     other = Stage(small, partial(RuntimeFilter, [bitmap]) if is_small else None)
     filtered = Filter(large, other, bitmap.places, bitmap=bitmap, selectivity=selectivity)
-    # The filter drops only what matches nothing.
-    return replace(
-        join.with_input(1 - side, other).with_input(side, filtered), known_overlap=join.overlap
-    )
+    return join.with_narrowed(side, filtered)
 
 
 def with_filter(join: Join) -> Join | str:

@@ -8,7 +8,7 @@ from functools import cached_property, partial
 from sparkjoins.kernels.joins.hashjoin import join_lane
 from sparkjoins.kernels.joins.rules import SIDES, JoinRule
 from sparkjoins.planning.distribution import Distribution, ensure_distribution, input_to_keep
-from sparkjoins.planning.nodes import KeyedOperator, Node, Operator
+from sparkjoins.planning.nodes import Filter, KeyedOperator, Node, Operator, PrunePartitions
 from sparkjoins.planning.resources import Settings, largest_first
 from sparkjoins.planning.skew import Workload
 from sparkjoins.planning.statistics import Overlap, overlap_of
@@ -74,6 +74,11 @@ class Join:
         usual = max(self.settings.cores, *(it.properties.partitions for it in self.inputs))
         tasks = self.settings.num_partitions or usual
         return replace(self, settings=replace(self.settings, num_partitions=tasks))
+
+    def with_narrowed(self, side: int, node: Filter | PrunePartitions) -> Join:
+        """With that side as `node`, and the other staged. Only rows that match nothing are lost."""
+        both = self.with_input(1 - side, node.other).with_input(side, node)
+        return replace(both, known_overlap=self.overlap)
 
     def with_input(self, side: int, node: Node) -> Join:
         return replace(self, inputs=(*self.inputs[:side], node, *self.inputs[side + 1 :]))

@@ -42,4 +42,4 @@ def pruned(join: Join, side: int) -> Join:
         return join
     placement = partitioning.placement(join.settings.pins_none, rejects_unordered=False)
     staged = Stage(other, partial(_NeededPartitions, placement))
-    return join.with_input(1 - side, staged).with_input(side, PrunePartitions(layout, staged))
+    return join.with_narrowed(side, PrunePartitions(layout, staged))

@@ -6,7 +6,6 @@ evaluation, and a row that matches nothing never becomes a Python object.
 
 from __future__ import annotations
 
-from dataclasses import replace
 from functools import partial
 
 from sparkjoins.kernels.keys.bloom import USELESS_PASS_RATE
@@ -45,7 +44,4 @@ def with_pushed_filter(join: Join, side: int, must_pay: bool = True) -> Join | s
     tasks = other.properties.partitions
     staged = Stage(other, partial(KeyCollector, key, join.rule.match_nulls, room // tasks))
     selectivity = _ASSUMED_SELECTIVITY if matching is None else matching
-    filtered = PushedFilter(table, staged, room, selectivity=selectivity)
-    return replace(
-        join.with_input(1 - side, staged).with_input(side, filtered), known_overlap=join.overlap
-    )
+    return join.with_narrowed(side, PushedFilter(table, staged, room, selectivity=selectivity))

@@ -33,5 +33,5 @@ def test_rows_in_enough_partitions_need_no_copy(seen):
 
 def test_install_gives_stocks_rows_with_spills_and_lost_shuffle_files(tmp_path):
     seen = run_job("dropin_retries", tmp_path, SPARK_LOCAL_DIRS=str(tmp_path))
-    assert len(seen) == 7
+    assert len(seen) == 8
     assert seen == dict.fromkeys(seen, True)

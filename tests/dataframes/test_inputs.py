@@ -9,7 +9,7 @@ from pyspark.sql import Row
 import sparkjoins as sj
 from sparkjoins.api.inputs import open_inputs
 from sparkjoins.api.options import Options
-from sparkjoins.spark.tables import classic_dataframe
+from sparkjoins.spark.tables import Table, classic_dataframe
 from tests import naive
 from tests.dataframes.types import FLAT, OTHERS, RECENT, seeds, with_columns
 from tests.support import jobs_run
@@ -41,6 +41,24 @@ def test_flat_columns_are_read_as_spark_gives_them(spark, saved, is_allowed):
         assert shown(records(frame)) == shown(frame.rdd)
     finally:
         spark.sparkContext._conf.set("spark.sparkjoins.arrow", "true")
+
+
+@pytest.mark.parametrize("on", ["c0", ["c1", -1]])
+def test_columns_that_go_straight_to_the_shuffle_arrive_as_sparks_rows(spark, saved, on):
+    frame = saved(with_columns(seeds(spark), FLAT).toDF(*map("c{}".format, range(len(FLAT)))))
+    nothing = spark.sparkContext.parallelize([], 1)
+
+    def rows(given):
+        joined = sj.shuffle_join(given, nothing, "left", left_on=on, memory_limit="200k")
+        return sorted(joined.map(repr).collect()), sj.explain(joined).metrics.rows_shuffled
+
+    assert rows(frame) == rows(frame.rdd.map(lambda row: row))
+
+
+def test_a_spark_that_lacks_a_method_is_named(spark, monkeypatch):
+    monkeypatch.setattr(Table, "_is_repeatable", lambda table: table.java.gone())
+    with pytest.raises(sj.UnsupportedSparkError, match="gone"):
+        sj.bloom_join(spark.range(9), spark.sparkContext.parallelize([(1, 1)]), left_on="id")
 
 
 @pytest.mark.parametrize("name", [*OTHERS, *RECENT])

@@ -110,7 +110,7 @@ def _equal(value: Any, sql_type: str) -> Any:
         return None
     if kind is complex:
         return _NO_EQUAL if value.imag else _equal(value.real, sql_type)
-    if kind not in SCALARS | _NUMBERS and not is_tuple_like(kind):
+    if not (kind in SCALARS or kind in _NUMBERS or is_tuple_like(kind)):
         raise _UnknownEquality(f"a {kind.__name__}")
     if sql_type == "string":
         return _equal_text(value) if kind is str else _NO_EQUAL

@@ -12,12 +12,16 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Any, Callable, NamedTuple
 
+from sparkjoins.kernels.rows.batch import Batch, ColumnarBatch
 from sparkjoins.kernels.rows.columns import collector_paused
-from sparkjoins.kernels.rows.splitters import named_rows
+from sparkjoins.kernels.rows.records import Selector
+from sparkjoins.kernels.rows.sizing import sampled_size
+from sparkjoins.kernels.rows.splitters import named_rows, rows_as_columns
 
 # Java replaces an encoded surrogate as a whole, where Python replaces each of its bytes.
 _SURROGATE = re.compile(rb"\xed[\xa0-\xbf][\x80-\xbf]?")
 _MOST_REMEMBERED = 8192
+_ROW_BYTES = 300  # of a Row and its dict, without its fields
 
 
 class ArrowColumn(NamedTuple):
@@ -47,12 +51,32 @@ class ArrowRows:
         return [it._replace(convert=it.convert and remember(it.convert)) for it in self.columns]
 
     def __call__(self, message: bytes) -> list[Any]:
+        with collector_paused():
+            return named_rows(self.row_class, self.names, self._columns(message))
+
+    def batch(self, on: Any, message: bytes) -> Batch:
+        """The rows, keyed by some of their columns."""
+        with collector_paused():
+            columns = self._columns(message)
+            fields = [on] if isinstance(on, (str, int)) else on
+            picked = [columns[self.names.index(it) if isinstance(it, str) else it] for it in fields]
+            keys = list(picked[0] if isinstance(on, (str, int)) else zip(*picked))
+            size = _ROW_BYTES * len(keys) + sum(map(sampled_size, columns))
+            split = rows_as_columns(self.row_class, self.names, columns)
+            return ColumnarBatch(keys, split, max(size, len(message)))
+
+    def has_columns(self, on: Selector | None) -> bool:
+        if on is None or callable(on):
+            return False
+        fields = [on] if isinstance(on, (str, int)) else on
+        known = [*self.names, *range(-len(self.names), len(self.names))]
+        return bool(fields) and all(it in known for it in fields)
+
+    def _columns(self, message: bytes) -> list[Sequence[Any]]:
         import pyarrow
 
         batch = pyarrow.ipc.read_record_batch(pyarrow.py_buffer(message), self._schema)
-        with collector_paused():
-            columns = [_values(batch.column(at), it) for at, it in enumerate(self._remembering)]
-            return named_rows(self.row_class, self.names, columns)
+        return [_values(batch.column(at), it) for at, it in enumerate(self._remembering)]
 
 
 def _values(array: Any, column: ArrowColumn) -> Sequence[Any]:

@@ -8,13 +8,15 @@ double the time of a whole stage. The main paths therefore use `each`, or `del` 
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
 from itertools import compress, repeat, takewhile
 from operator import not_
 from typing import Any
 
 from sparkjoins.kernels.keys.equality import ATOMIC, classify_keys, matchable_flags
-from sparkjoins.kernels.rows.columns import each, gather
+from sparkjoins.kernels.rows.columns import collector_paused, each, gather
 from sparkjoins.kernels.rows.sizing import sampled_size
+from sparkjoins.kernels.rows.splitters import Split
 
 Rows = Iterable[tuple[Any, Any]]
 
@@ -97,6 +99,24 @@ class Batch:
 
 
 Batches = Iterator[Batch]
+
+
+class ColumnarBatch(Batch):
+    """Its values are `build(detail, *columns)`. They are made only if a step asks for them.
+
+    A shuffle does not ask, since it would take them apart into these same columns.
+    """
+
+    def __init__(self, keys: list[Any], split: Split, size: int):
+        self.keys, self.size, self.key_class = keys, size, classify_keys(keys)
+        self.split: Split | None = split
+
+    @cached_property
+    def values(self) -> list[Any]:  # type: ignore[override]
+        assert self.split is not None
+        (build, detail, columns), self.split = self.split, None
+        with collector_paused():
+            return build(detail, *columns)
 
 
 class Matched:

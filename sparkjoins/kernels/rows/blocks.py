@@ -9,8 +9,14 @@ from operator import attrgetter
 from typing import Any, Callable, NamedTuple
 
 from sparkjoins.kernels.keys.equality import ATOMIC
-from sparkjoins.kernels.rows.batch import Batch, Batches, concat
-from sparkjoins.kernels.rows.codec import interleaved, put_together, take_apart, width_of
+from sparkjoins.kernels.rows.batch import Batch, Batches, ColumnarBatch, concat
+from sparkjoins.kernels.rows.codec import (
+    interleaved,
+    put_together,
+    take_apart,
+    take_apart_split,
+    width_of,
+)
 from sparkjoins.kernels.rows.columns import collector_paused, consume, each, gather
 from sparkjoins.kernels.rows.proof import Proofs
 from sparkjoins.kernels.rows.splitters import Column
@@ -42,7 +48,11 @@ class Encoder:
         if not self._takes_apart:
             return b"", [batch.keys, batch.values]
         with collector_paused():
-            forms, columns = take_apart([batch.keys, batch.values], self._proofs)
+            forms, columns = (
+                take_apart_split(batch.keys, batch.split, self._proofs)
+                if isinstance(batch, ColumnarBatch) and batch.split
+                else take_apart([batch.keys, batch.values], self._proofs)
+            )
         if forms not in self._pickled:
             self._pickled[forms] = self.dumps(forms)
         return self._pickled[forms], columns

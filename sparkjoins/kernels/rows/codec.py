@@ -29,7 +29,14 @@ from sparkjoins.kernels.rows.splitters import (
 )
 from sparkjoins.missing import MISSING
 
-__all__ = ["interleaved", "named_rows", "put_together", "take_apart", "width_of"]
+__all__ = [
+    "interleaved",
+    "named_rows",
+    "put_together",
+    "take_apart",
+    "take_apart_split",
+    "width_of",
+]
 
 _ABSENT = {type(None), type(MISSING)}
 _SEQUENCES: set[type] = {list, tuple}
@@ -108,6 +115,18 @@ def take_apart(
             return forms, plain
         shared |= found
     return None, columns
+
+
+def take_apart_split(
+    keys: Column, values: Split, proofs: Proofs
+) -> tuple[tuple[Form, ...], Sequence[Column]]:
+    """As `take_apart`, for values that are columns of scalars already, so that none is shared."""
+    parts, plain = [], list[Column]()
+    for column in (keys, *values.columns):
+        forms, own = take_apart([column], proofs)
+        parts.append(forms[0] if forms else None)
+        plain += own
+    return (parts[0], _Fields(values.build, values.detail, tuple(parts[1:]))), plain
 
 
 def put_together(form: Form, plain: Iterator[list[Any]]) -> list[Any]:

@@ -232,7 +232,11 @@ def _split_rows(kind: type, column: Column) -> Split | None:
         return None
     if mapped(vars, column).count({"__fields__": fields}) != len(column):
         return None
-    return Split(_rows, (kind, tuple(fields)), transposed(column, width))
+    return rows_as_columns(kind, fields, transposed(column, width))
+
+
+def rows_as_columns(kind: type, fields: Sequence[str], columns: Sequence[Column]) -> Split:
+    return Split(_rows, (kind, tuple(fields)), columns)
 
 
 def _rows(detail: tuple[type, Sequence[str]], *columns: Column) -> list[Any]:

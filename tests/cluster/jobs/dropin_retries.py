@@ -18,6 +18,9 @@ CALLS = {
         .reduceByKey(add)
     ),
     "join": lambda rows: rows.fullOuterJoin(rows.filter(lambda row: row[0] % 3)),
+    "cached groups": lambda rows: (
+        rows.groupByKey(2).cache().join(rows, 2).mapValues(lambda it: (sorted(it[0]), it[1]))
+    ),
     "partitionBy": lambda rows: rows.partitionBy(3),
     "sort": lambda rows: rows.sortByKey(False, 3),
 }
