@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from bisect import bisect_right
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
@@ -33,6 +35,43 @@ def hand_broadcast(small: RDD[Any]) -> Callable[[RDD[Any]], RDD[Any]]:
         return ((key, (value, table[key])) for key, value in rows if key in table)
 
     return lambda large: large.mapPartitions(probe)
+
+
+def _broadcast_history(history: RDD[Any]) -> Any:
+    """Each key's starts, and its versions in that order."""
+    by_key = defaultdict(list)
+    for key, version in sorted(history.collect(), key=lambda row: row[1][0]):
+        by_key[key].append(version)
+    return history.context.broadcast(
+        {key: ([it[0] for it in own], own) for key, own in by_key.items()}
+    )
+
+
+def hand_asof(pairs: RDD[Any], history: RDD[Any]) -> RDD[Any]:
+    shared = _broadcast_history(history)
+
+    def probe(rows: Any) -> Iterator[tuple]:
+        table = shared.value
+        for key, value in rows:
+            starts, versions = table.get(key, ((), ()))
+            at = bisect_right(starts, value[0])
+            yield key, (value, versions[at - 1] if at else None)
+
+    return pairs.mapPartitions(probe)
+
+
+def hand_versions(facts: RDD[Any], history: RDD[Any]) -> RDD[Any]:
+    shared = _broadcast_history(history)
+
+    def probe(rows: Any) -> Iterator[tuple]:
+        table = shared.value
+        for fact in rows:
+            starts, versions = table.get(fact[0], ((), ()))
+            at = bisect_right(starts, fact[1])
+            if at and fact[1] < versions[at - 1][1]:
+                yield fact, versions[at - 1]
+
+    return facts.mapPartitions(probe)
 
 
 @contextmanager

@@ -38,6 +38,7 @@ GROUPS = {
             name: partial(warehouse.interval_scaling, name)
             for name in ("intervals-one-key", "intervals-no-key")
         },
+        **{name: partial(warehouse.small_history, name) for name in ("versions", "as-of-small")},
         "star": warehouse.star,
         "ten-lookups": warehouse.ten_lookups,
         "daily": warehouse.daily,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import tempfile
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -53,6 +54,33 @@ def interval_scaling(name: str, repeats: int) -> list[Result]:
     result = Result(name, "interval_join", large.seconds)
     result.at_most("{:.1f}x the time of a tenth of the rows", large.seconds / small.seconds, 12)
     return [result.at_most(BALANCE, large.fullest, BALANCE_TARGET)]
+
+
+def small_history(name: str, repeats: int) -> list[Result]:
+    """2M facts, each with its version among 50,000 of 5,000 keys."""
+
+    def versioned() -> RDD[Any]:
+        dimension = sj.Dimension(history, left_on=0, at=1, valid_from=0, valid_to=1)
+        return sj.star_join(facts, {"version": dimension})
+
+    with spark_session() as spark:
+        sc, is_asof = spark.sparkContext, name == "as-of-small"
+        shape = points(2_000_000, 5000)
+        if not is_asof:
+            shape = replace(shape, shape=lambda *row, pair=shape.shape: (row[0], *pair(*row)[1]))
+        facts, history = shape.cached(sc), intervals(50_000, 5000).cached(sc)
+        contenders = {
+            "ours": partial(sj.asof_join, facts, history, left_time=0, right_time=0)
+            if is_asof
+            else versioned,
+            "dict": partial(peers.hand_asof if is_asof else peers.hand_versions, facts, history),
+        }
+        timings = race(sc, contenders, repeats)
+        shuffled = sj.explain(timings["ours"].result).metrics.rows_shuffled
+    result = Result(name, "asof_join" if is_asof else "star_join", timings["ours"].seconds)
+    ratio = result.seconds / timings["dict"].seconds
+    result.at_most("{:.2f}x the time of a hand-broadcast dict", ratio, 1 if is_asof else 1.15)
+    return [result.at_most("{:,} rows shuffled", shuffled, None)]
 
 
 def ten_lookups(repeats: int) -> list[Result]:

@@ -47,6 +47,7 @@ _EXPORTS = {
     "layouts.storage": ["load", "save"],
     "missing": ["MISSING"],
     "operators.diagnosis": ["Diagnosis"],
+    "reporting.report": ["Report", "report"],
 }
 
 if TYPE_CHECKING:
@@ -92,6 +93,7 @@ if TYPE_CHECKING:
     from sparkjoins.layouts.storage import load, save
     from sparkjoins.missing import MISSING
     from sparkjoins.operators.diagnosis import Diagnosis
+    from sparkjoins.reporting.report import Report, report
 else:  # hidden from type checkers, which would otherwise accept any name
 
     def __getattr__(name: str) -> object:
@@ -123,6 +125,7 @@ __all__ = [
     "Plan",
     "RangePartitioner",
     "RecordError",
+    "Report",
     "SpillError",
     "UnstableInputError",
     "UnsupportedSparkError",
@@ -145,6 +148,7 @@ __all__ = [
     "merge_join",
     "plan",
     "release",
+    "report",
     "save",
     "self_pairs",
     "shuffle_join",

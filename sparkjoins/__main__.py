@@ -8,7 +8,7 @@ import sys
 from types import ModuleType, TracebackType
 from typing import Any
 
-_USAGE = "%(prog)s [--auto] [--verbose] (job.py | -m package.job) [ARGS ...]"
+_USAGE = "%(prog)s [--auto] [--report] [--verbose] (job.py | -m package.job) [ARGS ...]"
 # Under -P or -I, Python puts neither a script's folder nor the current one on the path.
 _IS_PATH_SAFE = getattr(sys.flags, "safe_path", sys.flags.isolated)
 
@@ -26,6 +26,7 @@ def main() -> None:
 
     parser = argparse.ArgumentParser("python -m sparkjoins", _USAGE, __doc__)
     parser.add_argument("--auto", action="store_true", help="let the chooser pick each join")
+    parser.add_argument("--report", action="store_true", help="say what each line did, at the end")
     parser.add_argument("--verbose", action="store_true", help="say which calls are taken over")
     parser.add_argument(
         "--path", action="store_true", help="print this file's path, for spark-submit"
@@ -45,6 +46,8 @@ def main() -> None:
         logging.getLogger("sparkjoins").addHandler(handler)
         logging.getLogger("sparkjoins").setLevel(logging.INFO)
     install(options.auto)
+    if options.report:
+        _report_at_exit()
     if __spec__ is None and "PYSPARK_GATEWAY_PORT" in os.environ:
         _name_application(os.path.basename(os.path.normpath(job[0])))
     try:
@@ -67,6 +70,19 @@ def _split(arguments: list[str]) -> tuple[list[str], bool, list[str]]:
         if not argument.startswith("-"):
             return own, False, [argument, *rest]
     return arguments, False, []
+
+
+def _report_at_exit() -> None:
+    """After the job's threads and its own exit functions, and after any traceback."""
+    import atexit
+
+    from sparkjoins.reporting.report import all_reports
+
+    def show() -> None:
+        for report in all_reports():
+            print(f"\nsparkjoins: {report}", file=sys.stderr)
+
+    atexit.register(show)
 
 
 def _name_application(name: str) -> None:

@@ -59,8 +59,20 @@ def show(thing: object, width: int = 160) -> str:
     >>> show(("a\\nb", 1))
     "('a\\\\nb', 1)"
     """
-    text = "".join(c if c.isprintable() else repr(c)[1:-1] for c in _BRIEF.repr(thing))
+    text = printable(_BRIEF.repr(thing))
     return text if len(text) <= width else text[: width - 3] + "..."
+
+
+def printable(text: str) -> str:
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
+def show_count(number: int, noun: str) -> str:
+    """
+    >>> show_count(1, "row"), show_count(2000, "hot key")
+    ('1 row', '2,000 hot keys')
+    """
+    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def show_bytes(count: float) -> str:

@@ -1,5 +1,6 @@
 """Inputs, and ways to see what Spark really did."""
 
+import re
 import uuid
 from contextlib import contextmanager
 from functools import partial
@@ -116,3 +117,8 @@ def obeys_its_partitioner(rdd):
 
 def stored_rdds(sc):
     return set(sc._jsc.getPersistentRDDs())
+
+
+def said(caplog):
+    """The log's messages, without the lines that they name."""
+    return [re.sub(r"^\S+\.py:\d+: ", "", message) for message in caplog.messages]

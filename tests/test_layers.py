@@ -44,7 +44,7 @@ def own_modules(nodes):
 
 def layer(module):
     package = module.partition(".")[0]
-    return LAYERS.index("api" if package in ("layouts", "dataframes") else package)
+    return LAYERS.index("api" if package in ("layouts", "dataframes", "reporting") else package)
 
 
 def test_kernels_and_planning_import_no_spark():

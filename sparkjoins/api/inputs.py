@@ -9,11 +9,12 @@ from difflib import get_close_matches
 from functools import partial
 from typing import Any, Generic, TypeVar, Union
 
+import pyspark
 from pyspark import RDD, SparkContext
 from pyspark.sql import DataFrame
 
 from sparkjoins.api.options import Options, parse_bytes, require_same_width
-from sparkjoins.errors import ArgumentError, show, show_bytes
+from sparkjoins.errors import ArgumentError, show, show_bytes, show_count
 from sparkjoins.execution.broadcasts import BroadcastRows, collect, most_result_bytes
 from sparkjoins.execution.executor import Executor
 from sparkjoins.execution.inputs import open_input
@@ -74,7 +75,7 @@ class Broadcast(Generic[T_co]):
     def __repr__(self) -> str:
         if self._rows is None:
             return "<Broadcast, released>"
-        return f"<Broadcast of {self._rows.rows:,} rows, {show_bytes(self._rows.size)}>"
+        return f"<Broadcast of {show_count(self._rows.rows, 'row')}, {show_bytes(self._rows.size)}>"
 
 
 Records = Union[RDD[T], DataFrame]
@@ -205,6 +206,11 @@ def require_own_key(name: str, given: Broadcast[Any], key: Any, other_key: Any) 
 def _common_context(inputs: Mapping[str, Any]) -> SparkContext:
     """The context that these named inputs, which must all be RDDs, belong to."""
     for name, rdd in inputs.items():
+        if isinstance(rdd, pyspark.Broadcast):
+            raise ArgumentError(
+                f"A variable from sc.broadcast cannot be {name}. Pass the RDD that its rows came "
+                "from, or sj.broadcast(rdd) to send that once for several joins."
+            )
         if not isinstance(rdd, RDD):
             raise ArgumentError(
                 f"Expected an RDD or a Spark DataFrame as {name}, not a {type(rdd).__name__}. "

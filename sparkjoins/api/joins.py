@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -14,7 +13,7 @@ from pyspark import RDD
 
 from sparkjoins.api.inputs import Input, open_inputs
 from sparkjoins.api.options import Options, join_type, public
-from sparkjoins.api.plan import Plan, logger
+from sparkjoins.api.plan import Plan, warn
 from sparkjoins.api.shapes import Shape
 from sparkjoins.api.typed import How, Size, Validate, Where, with_row_types
 from sparkjoins.errors import ArgumentError, show
@@ -292,8 +291,7 @@ class JoinCall:
         rule, first = self.rule, self.join
         notes = list(_warnings(first))
         for note in notes:
-            warnings.warn(note, stacklevel=4)
-            logger.warning("%s", note)
+            warn(note)
 
         def planner(scans: Sequence[Scan], settings: Settings) -> Candidate:
             join = first if tuple(scans) == first.inputs else Join(tuple(scans), rule, settings)

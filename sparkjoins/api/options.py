@@ -12,6 +12,7 @@ from numbers import Integral
 from typing import Any, Callable, TypeVar, cast
 
 from sparkjoins.errors import ArgumentError, show
+from sparkjoins.execution.calls import calling
 from sparkjoins.kernels.joins.rules import JOIN_TYPES, JoinRule
 from sparkjoins.kernels.rows.records import Selector
 
@@ -37,17 +38,19 @@ _UNIQUE_SIDES = {
 
 
 def public(call: Call) -> Call:
-    """Answer an option that the call lacks with an ArgumentError, and the likely one."""
+    """Note the user's line, and answer an option that the call lacks with the likely one."""
     known = inspect.signature(call).parameters
     options = [name for name, it in known.items() if it.kind is it.KEYWORD_ONLY]
+    own_name = call.__qualname__.removesuffix(".__init__")
 
     @wraps(call)
     def checking(*positional: Any, **named: Any) -> Any:
         for name in named.keys() - known.keys():
             close = get_close_matches(name, list(known), n=1, cutoff=0.75)
             hint = f"Did you mean {close[0]}=?" if close else f"It takes {', '.join(options)}."
-            raise ArgumentError(f"{call.__name__} has no option {name}=. {hint}")
-        return call(*positional, **named)
+            raise ArgumentError(f"{own_name} has no option {name}=. {hint}")
+        with calling(f"sj.{own_name}"):
+            return call(*positional, **named)
 
     return cast(Call, checking)
 
@@ -131,9 +134,17 @@ def join_type(how: Any, allowed: Sequence[str] = JOIN_TYPES) -> str:
     """
     name = _SPELLINGS.get(re.sub(r"[_ ]", "", how).lower()) if isinstance(how, str) else None
     if name is None or name not in allowed:
-        hint = " For every pair, use sj.cross_join." if how == "cross" else ""
+        hint = ""
+        if how == "cross":
+            hint = " For every pair, use sj.cross_join."
+        elif name is None and how is not None and not _resembles_join_type(how):
+            hint = f" If that is the key, pass on={show(how)}."
         raise ArgumentError(f"how must be one of {', '.join(allowed)}, not {show(how)}.{hint}")
     return name
+
+
+def _resembles_join_type(how: Any) -> bool:
+    return isinstance(how, str) and bool(get_close_matches(how.lower(), _SPELLINGS, cutoff=0.75))
 
 
 def require_one_of(name: str, value: Any, allowed: Sequence[str]) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import time
+import warnings
 import weakref
 from copy import copy
 from typing import Any, Generic, TypeVar
@@ -12,6 +13,7 @@ from pyspark import RDD
 
 from sparkjoins.api.shapes import Shape, shaped
 from sparkjoins.errors import ArgumentError
+from sparkjoins.execution.calls import calling, frames_to_user
 from sparkjoins.execution.executor import Executor
 from sparkjoins.execution.jobs import Jobs
 from sparkjoins.execution.metrics import Metrics
@@ -77,11 +79,13 @@ class Plan(Generic[Row]):
             plan = copy(self)
             plan._jobs = Jobs(self._jobs.sc)
         self._has_run = True
-        plan._chosen, result = executor.copy(plan._jobs).run(
-            self._first, planner, self._may_fall_back
-        )
-        call = f"{plan._how} join" if plan._how in JOIN_TYPES else plan._how
-        logger.info("%s by %s: %s", call, plan.strategy, plan.reason)
+        with calling("sj.join") as call:  # unless it is a part of another
+            call.how = call.how or plan._how
+            plan._chosen, result = executor.copy(plan._jobs).run(
+                self._first, planner, self._may_fall_back
+            )
+        what = f"{plan._how} join" if plan._how in JOIN_TYPES else plan._how
+        logger.info("%s: %s by %s: %s", call.site, what, plan.strategy, plan.reason)
         record = copy(plan)
         record._inputs = None
         _plans[result] = weakref.ref(plan), record
@@ -106,6 +110,12 @@ class Plan(Generic[Row]):
 
 def run(how: str, planner: Planner, executor: Executor, shape: Shape | None = None) -> RDD[Any]:
     return Plan[Any](how, planner, executor, shape=shape).run()
+
+
+def warn(message: str) -> None:
+    """As from the user's line."""
+    warnings.warn(message, stacklevel=frames_to_user())
+    logger.warning("%s", message)
 
 
 def explain(result: RDD[Row]) -> Plan[Row]:

@@ -26,7 +26,7 @@ def broadcast(
     Runs one job. Raises BroadcastTooLargeError as soon as the input passes `broadcast_limit`.
 
     >>> broadcast(sc.parallelize([{"sku": 1}]), on="sku")  # doctest: +ELLIPSIS
-    <Broadcast of 1 rows, ... B>
+    <Broadcast of 1 row, ... B>
     """
     executor = open_inputs([rdd], Options.of(locals(), may_lack_key=True))
     return Broadcast(executor.sources[0], on, executor.settings.broadcast_limit)

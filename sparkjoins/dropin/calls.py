@@ -21,8 +21,9 @@ from sparkjoins.api.inputs import input_names, input_phrases, open_inputs, setti
 from sparkjoins.api.joins import JoinCall
 from sparkjoins.api.options import Options
 from sparkjoins.api.plan import run
+from sparkjoins.execution.calls import current_call
 from sparkjoins.execution.executor import Executor
-from sparkjoins.execution.inputs import open_input
+from sparkjoins.execution.inputs import follows_our_shuffle, open_input
 from sparkjoins.execution.partitioners import partitioning_of
 from sparkjoins.execution.source import Source
 from sparkjoins.kernels.joins import stock
@@ -33,7 +34,7 @@ from sparkjoins.kernels.joins.combine import (
     map_side_distinct,
     map_side_group,
 )
-from sparkjoins.kernels.joins.rules import JoinRule
+from sparkjoins.kernels.joins.rules import JOIN_TYPES, SIDES, JoinRule
 from sparkjoins.kernels.keys.equality import is_immutable
 from sparkjoins.kernels.rows.batch import Batch, Batches, Rows
 from sparkjoins.kernels.rows.blocks import decode
@@ -72,6 +73,11 @@ def join(how: str, auto: bool, rdd: RDD[Any], other: RDD[Any], numPartitions: An
         if not all(scan.properties.follows_shuffle for scan in executor.scans):
             call = JoinCall(how, JoinRule.of(how), executor)
             return call.sampled_for_chooser(may_run_shuffles=False).plan(choose).run()
+    elif made := current_call():  # the sides that the chooser could sample and broadcast
+        rule, inputs = JoinRule.of(how), (rdd, other)
+        made.broadcastable = [
+            at for at in SIDES if not (rule.tracks_matches(at) or follows_our_shuffle(inputs[at]))
+        ]
     kernel = stock.join_unique_left if _is_cached_grouping(rdd) else stock.join
     return _shuffle_union(how, [rdd, other], numPartitions, partial(kernel, how))
 
@@ -163,7 +169,7 @@ def sort_by_key(rdd: RDD[Any], ascending: Any, numPartitions: Any, keyfunc: Any)
     operator = _operator("keep", None, 1, has_pairs=False)
     root = ensure_distribution(operator, [scan], settings, Distribution(ends_stage=True))
     executor = Executor([(scan, source)], settings)
-    evaluated = executor.build_rdd(root)
+    evaluated = executor.build_result(root)
     java_rdd(evaluated).count()  # writing the rows counts them, so that pass needs no Python
     if not (rows := executor.jobs.metrics.rows_shuffled):
         return rdd  # as stock does
@@ -248,6 +254,7 @@ def _operator(name: str, kernel: ReduceKernel | None, inputs: int, has_pairs: bo
         needs_clustering=kernel is not None,
         keeps_keys=has_pairs,
         mimics_stock=True,
+        counts_matches=name in (*JOIN_TYPES, "subtractByKey", "subtract"),
     )
 
 

@@ -14,6 +14,8 @@ from pyspark import RDD, SparkContext
 
 from sparkjoins.dropin import calls
 from sparkjoins.errors import ArgumentError
+from sparkjoins.execution.calls import calling
+from sparkjoins.execution.ledger import record_left_to_stock
 from sparkjoins.spark.internals import has_special_tasks, has_usual_serializer, is_stopped
 from sparkjoins.spark.probe import missing_internals
 from sparkjoins.spark.tables import classic_dataframe, noted
@@ -129,16 +131,20 @@ def _replacement(name: str, serve: Method) -> Method:
 
     @wraps(original)
     def method(*positional: Any, **named: Any) -> Any:
-        try:
-            arguments = _arguments_by_name(signature, known, positional, named)
-            _require_servable(arguments)
-            result = serve(**arguments)
-        except (calls.LeftToStock, ArgumentError) as obstacle:
-            logger.info("%s is left to stock: %s.", name, str(obstacle).rstrip("."))
-        else:
-            logger.info("%s is taken over.", name)
-            return result
-        return original(*positional, **named)
+        with calling(name) as call:
+            try:
+                arguments = _arguments_by_name(signature, known, positional, named)
+                _require_servable(arguments)
+                result = serve(**arguments)
+            except (calls.LeftToStock, ArgumentError) as obstacle:
+                reason = str(obstacle).rstrip(".")
+                logger.info("%s: %s is left to stock: %s.", call.site, name, reason)
+                if positional and isinstance(positional[0], RDD):
+                    record_left_to_stock(positional[0].context, call, reason)
+            else:
+                logger.info("%s: %s is taken over.", call.site, name)
+                return result
+            return original(*positional, **named)
 
     setattr(method, _ORIGINAL, original)
     return method

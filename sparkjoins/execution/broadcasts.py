@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from functools import partial
+from operator import itemgetter
 from pathlib import Path
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -45,7 +46,7 @@ class BroadcastValue(Generic[T]):
 
 
 class BroadcastRows:
-    """All of an input, in every worker."""
+    """All of an input, in its order, in every worker."""
 
     def __init__(self, blocks: Sequence[Block], jobs: Jobs):
         self.rows = sum(block.rows for block in blocks)
@@ -70,7 +71,8 @@ def most_result_bytes(sc: SparkContext) -> int:
 class _Part(NamedTuple):
     size: int
     pickled: int
-    blocks: list[Block] | None  # unless they were more than the task might send
+    # Each with its partition, unless they were more than the task might send.
+    blocks: list[tuple[int, Block]] | None
 
 
 def collect(source: Source, limit: int, jobs: Jobs, taken: int = 0) -> BroadcastRows:
@@ -89,7 +91,8 @@ def collect(source: Source, limit: int, jobs: Jobs, taken: int = 0) -> Broadcast
 
     def read(allowances: Mapping[int, int], is_extra: bool = True) -> list[_Part]:
         own = source.extra_pass(jobs) if is_extra else source
-        summaries = own.summaries(partial(_collect_partition, allowances, room))
+        meter = None if is_extra else jobs.meter()
+        summaries = own.summaries(partial(_collect_partition, allowances, room), meter)
         if len(allowances) < count:
             summaries = graph.picked(summaries, allowances)
         parts: list[_Part] = jobs.collect(f"collect {source.name}", summaries)
@@ -111,13 +114,15 @@ def collect(source: Source, limit: int, jobs: Jobs, taken: int = 0) -> Broadcast
     if any(part.blocks is None for part in parts):
         size = sum(part.size for part in parts)
         raise _too_large(source, size, "in memory, and it grew from one evaluation to the next")
-    return BroadcastRows([block for part in parts for block in part.blocks or ()], jobs)
+    # A task reads the partitions that lie near it, which need not be consecutive.
+    in_order = sorted((it for part in parts for it in part.blocks or ()), key=itemgetter(0))
+    return BroadcastRows([block for _, block in in_order], jobs)
 
 
 def _collect_partition(
     allowances: Mapping[int, int], most: int, task: Task, batches: Batches
 ) -> _Part:
-    kept: list[Block] = []
+    kept: list[tuple[int, Block]] = []
     size = pickled = 0
     allowance = allowances[task.index]
     for batch in filter(None, batches):
@@ -129,7 +134,7 @@ def _collect_partition(
         if size > most:
             break
         if pickled <= allowance:
-            kept.append(block)
+            kept.append((task.partition, block))
     return _Part(size, pickled, kept if pickled <= allowance and size <= most else None)
 
 

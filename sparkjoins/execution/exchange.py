@@ -45,6 +45,7 @@ def exchange(
     broadcasts: Mapping[int, BroadcastRows],
     partitioner: Partitioner | None,
     jobs: Jobs,
+    is_result: bool,
 ) -> RDD[Any]:
     """The operator's output. Its inputs are given by side, and the last local one streams."""
     operator, separator = node.operator, graph.new_separator()
@@ -70,6 +71,7 @@ def exchange(
         node.audited,
         operator.match_nulls,
         operator.compact,
+        is_result,
     )
     if not operator.mimics_stock:  # stock pickles what follows its shuffle only at the action
         work = Captured(jobs.sc, work)
@@ -95,7 +97,8 @@ def _shuffle(
             frames, meter = retries.keep(frames, source, jobs)
             watched.append((source.name, meter))
         outputs.append(frames)
-    shuffled = graph.shuffle(outputs, tasks, partitioner)
+    with jobs.named_after_call():
+        shuffled = graph.shuffle(outputs, tasks, partitioner)
     return [retries.alarm(jobs.sc, tasks, watched), shuffled] if watched else [shuffled]
 
 
@@ -139,8 +142,10 @@ def _send(
         task.counts["rows_shuffled"] += sent
         for destination, parcel in parcels.items():
             fields = (parcel, *ready[1:])
-            frame = Deferred(_records_in, *fields) if as_records else fields
-            yield addressed(destination, pickle.dumps(frame))
+            frame = pickle.dumps(Deferred(_records_in, *fields) if as_records else fields)
+            task.counts["bytes_shuffled"] += len(frame)
+            yield addressed(destination, frame)
+            del frame
     if router.salts_by_value:
         yield retries.seal(state.checksum)
 

@@ -15,9 +15,11 @@ from pyspark import RDD
 from sparkjoins.errors import BroadcastTooLargeError
 from sparkjoins.execution import broadcasts, filtering, local, sampling, staging
 from sparkjoins.execution.broadcasts import BroadcastRows
+from sparkjoins.execution.calls import InputRecord, PlanRecord
 from sparkjoins.execution.exchange import exchange
 from sparkjoins.execution.inputs import remember
 from sparkjoins.execution.jobs import Jobs
+from sparkjoins.execution.ledger import computation_of, record_plan
 from sparkjoins.execution.partitioners import partitioner_of
 from sparkjoins.execution.reading import Reading
 from sparkjoins.execution.source import Source
@@ -95,17 +97,51 @@ class Executor:
             sent = {node.scan.position for node in plan.root.find(BroadcastInput)}
             for position in self._persisted & sent:
                 self.sources[position].rdd.unpersist()
-            return plan, self.build_rdd(plan.root)
+            return plan, self.build_result(plan.root, plan.strategy)
 
     def run_and_collect(self, root: KeyedOperator, purpose: str) -> list[Any]:
-        """The few rows of a plan that has no broadcast."""
-        rows = Source.of(
-            self.build_rdd(root), Reader(purpose, on=[]), self.settings.memory_limit, False
+        """The few rows of a plan that has no broadcast. They are not a result's rows."""
+        if root.operator.is_counted:
+            self._record(root)
+        lists = self._rows_of(root, Reader(purpose, on=[])).summaries(
+            lambda _, batches: [it for batch in batches for it in batch.values]
         )
-        lists = rows.summaries(lambda _, batches: [it for batch in batches for it in batch.values])
         return [row for some in self.jobs.collect(purpose, lists) for row in some]
 
-    def build_rdd(self, node: KeyedOperator) -> RDD[Any]:
+    def build_result(
+        self, root: KeyedOperator, strategy: str = "shuffle", has_rows: bool = True
+    ) -> RDD[Any]:
+        """Unless it `has_rows`, its elements are something else, and are not counted."""
+        result = self._build(root, is_result=has_rows)
+        self._record(root, strategy)
+        return result
+
+    def _record(self, root: KeyedOperator, strategy: str = "shuffle") -> None:
+        inputs = []
+        for scan, source in zip(self.scans, self.sources):
+            rows = round(scan.stats.rows) if scan.stats.basis is Basis.EXACT else None
+            computation = source.metrics and computation_of(source.origin)
+            inputs.append(InputRecord(scan.name, source.metrics, rows, computation))
+        joins = [it for it in root.find(KeyedOperator) if it.operator.counts_matches]
+        matched_side = None
+        if joins and len(inputs) == 2:
+            matched_side = int(isinstance(joins[0].inputs[0], BroadcastInput))
+        record = PlanRecord(
+            strategy if root.find(ShuffledInput) or strategy != "shuffle" else "in place",
+            self.jobs.metrics,
+            inputs,
+            root.properties.partitions,
+            root.operator.kernel is not None,
+            matched_side,
+            self.settings.broadcast_limit,
+        )
+        record_plan(self.jobs.sc, record)
+
+    def _rows_of(self, node: KeyedOperator, reader: Reader) -> Source:
+        rows = self._build(node, is_result=False)
+        return Source.of(rows, reader, self.settings.memory_limit, captures=False, is_input=False)
+
+    def _build(self, node: KeyedOperator, is_result: bool) -> RDD[Any]:
         shuffled: list[tuple[Source, Router]] = []
         in_place: dict[int, Source] = {}
         tables: dict[int, BroadcastRows] = {}
@@ -123,7 +159,7 @@ class Executor:
         claim = node.properties.partitioning
         partitioner = partitioner_of(claim, self.settings.pins_none) if claim else None
         in_order = {side: in_place[side] for side in order}
-        result = exchange(node, shuffled, in_order, tables, partitioner, self.jobs)
+        result = exchange(node, shuffled, in_order, tables, partitioner, self.jobs, is_result)
         chain = node.properties.chain.with_sizes(self._table_sizes())
         return remember(result, replace(node.properties, chain=chain), node.stats)
 
@@ -136,10 +172,7 @@ class Executor:
 
     def _open(self, node: Node) -> Source:
         if isinstance(node, KeyedOperator):
-            reader = Reader("the joined rows")
-            return Source.of(
-                self.build_rdd(node), reader, self.settings.memory_limit, captures=False
-            )
+            return self._rows_of(node, Reader("the joined rows"))
         if isinstance(node, Stage):
             return self._stage(node).source
         if isinstance(node, Validate):

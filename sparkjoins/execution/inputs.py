@@ -41,6 +41,11 @@ def remember(rdd: RDD[Any], properties: Properties, stats: Statistics) -> RDD[An
     return rdd
 
 
+def follows_our_shuffle(rdd: RDD[Any]) -> bool:
+    """Whether it is mapped from the result of a keyed call, with no cache between."""
+    return any(step in _known for step in internals.uncached_ancestors(rdd))
+
+
 def open_input(
     position: int, name: str, rdd: RDD[Any], reader: Reader, settings: Settings
 ) -> tuple[Scan, Source]:

@@ -6,15 +6,16 @@ import pickle
 import re
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any, TypeVar
 
 from pyspark import RDD, SparkContext, StorageLevel
 
 from sparkjoins import errors
+from sparkjoins.execution.calls import current_call
 from sparkjoins.execution.metrics import Meter, Metrics
 from sparkjoins.spark.cleanup import track
-from sparkjoins.spark.internals import is_stopped, unpersist
+from sparkjoins.spark.internals import is_stopped, naming_stages, unpersist
 
 T = TypeVar("T")
 
@@ -55,7 +56,8 @@ class Jobs:
         self.sc.setLocalProperty(_DESCRIPTION, f"sparkjoins: {purpose}")
         self.count += 1
         try:
-            yield
+            with self.named_after_call():
+                yield
         except Exception as failure:
             own = _OWN_ERROR.search(str(failure))
             if own is None:
@@ -63,6 +65,10 @@ class Jobs:
             raise getattr(errors, own[1])(own[2]) from failure
         finally:
             self.sc.setLocalProperty(_DESCRIPTION, previous)
+
+    def named_after_call(self) -> AbstractContextManager[None]:
+        call = current_call()
+        return naming_stages(self.sc, f"{call.name} at {call.site}" if call else None)
 
     def persist(self, rdd: RDD[T], name: str, level: StorageLevel) -> RDD[T]:
         self._held.append(rdd.id())

@@ -5,11 +5,16 @@ from __future__ import annotations
 import itertools
 import threading
 import weakref
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Callable
 
 from pyspark import Accumulator, AccumulatorParam, SparkContext
+
+from sparkjoins.kernels.rows.columns import lists_by_key
+
+Report = Mapping[str, Any]  # what one task counted
 
 _NAMES = ("rows_shuffled", "rows_filtered", "bytes_broadcast", "bytes_spilled")
 
@@ -29,7 +34,8 @@ class Metrics:
 
     def __init__(self) -> None:
         self.bytes_broadcast = 0
-        self._reports: dict[tuple[int, int], Mapping[str, int]] = {}
+        self._reports: dict[tuple[int, int], Report] = {}
+        self._times_reported: Counter[tuple[int, int]] = Counter()
 
     def _by_task(self, name: str) -> list[int]:
         reports = sorted(self._reports.copy().items())
@@ -70,23 +76,38 @@ class Metrics:
             return Meter(_accumulators[sc], meter_id)
 
 
+def reports_by_meter(metrics: Metrics) -> list[list[Report]]:
+    reports = metrics._reports.copy()
+    return list(lists_by_key([meter for meter, _ in reports], reports.values()).values())
+
+
+def report_count(metrics: Metrics) -> int:
+    return len(metrics._reports)
+
+
+def times_run(metrics: Metrics) -> int:
+    """Of the task that has finished most often."""
+    return max(dict.copy(metrics._times_reported).values(), default=0)
+
+
 @dataclass(frozen=True)
 class Meter:
     accumulator: Accumulator[Any]
     meter_id: int
 
-    def report(self, partition: int, counts: Mapping[str, int]) -> None:
+    def report(self, partition: int, counts: Report) -> None:
         self.accumulator.add({(self.meter_id, partition): dict(counts)})
 
 
 class _Delivery:
     """The accumulator's value on the driver: it passes reports on, and keeps none."""
 
-    def update(self, reports: Mapping[tuple[int, int], Mapping[str, int]]) -> None:
+    def update(self, reports: Mapping[tuple[int, int], Report]) -> None:
         for task, counts in reports.items():
             metrics = _live.get(task[0])
             if metrics is not None:
                 metrics._reports[task] = counts
+                metrics._times_reported[task] += 1
             if (listener := listeners.get(task[0])) is not None:
                 listener(task[1], counts)
 

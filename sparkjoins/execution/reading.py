@@ -15,11 +15,13 @@ from operator import itemgetter
 from random import Random
 from typing import Any, Callable
 
+from sparkjoins.execution.metrics import Meter
 from sparkjoins.execution.runner import Runner
 from sparkjoins.kernels.rows.arrow import ArrowRows
 from sparkjoins.kernels.rows.batch import Batch, Batches, rebatched
 from sparkjoins.kernels.rows.blocks import from_frame, to_frame
 from sparkjoins.kernels.rows.columns import collector_paused, consume, each
+from sparkjoins.kernels.rows.counters import RowCounter
 from sparkjoins.kernels.rows.records import Pairs, Reader
 from sparkjoins.kernels.rows.sizing import sampled_size
 from sparkjoins.kernels.rows.spill import Scratch
@@ -38,11 +40,22 @@ class Reading:
     reader: Reader
     loads: Callable[[bytes], Any] | None  # if the elements are frames of records
     compute: Compute | None
+    meter: Meter | None  # hears of each partition that is read to its end
 
     def combined(self, combiner: Combiner, task: Task, elements: Iterator[Any]) -> Batches:
-        return combiner(self._records(task, elements), task.scratch)
+        records = self._records(task, elements)
+        if self.meter is None:
+            yield from combiner(records, task.scratch)
+            return
+        counter = RowCounter()
+        yield from combiner(counter.drawn(records), task.scratch)
+        self.meter.report(task.partition, {"rows": counter.rows})
 
     def batches(self, task: Task, elements: Iterator[Any]) -> Batches:
+        batches = self._batches(task, elements)
+        return batches if self.meter is None else _metered(self.meter, task.partition, batches)
+
+    def _batches(self, task: Task, elements: Iterator[Any]) -> Batches:
         chunk_bytes, gauge = task.scratch.chunk_bytes, task.scratch.resident_bytes
         if isinstance(self.compute, Runner):  # an earlier join, with nothing of the user's between
             chunks = self.compute.chunks(task.partition, self._loaded(elements))
@@ -123,6 +136,18 @@ class Reading:
                 task.notes["scale"] = (next(seen) - looks - 1) / parsed
                 return
         task.notes["scale"] = 1.0
+
+
+def _metered(meter: Meter, partition: int, batches: Batches) -> Batches:
+    counts = {"rows": 0, "size": 0}
+
+    def counted(batch: Batch) -> Batch:
+        counts["rows"] += len(batch)
+        counts["size"] += batch.size
+        return batch
+
+    yield from each(counted, batches)
+    meter.report(partition, counts)
 
 
 def _large_records_copied(records: Iterator[Any], scratch: Scratch) -> Iterator[Any]:

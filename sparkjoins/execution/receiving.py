@@ -19,6 +19,7 @@ from sparkjoins.kernels.routing.router import KEYLESS_LANE
 from sparkjoins.kernels.rows.batch import Batch
 from sparkjoins.kernels.rows.blocks import Block, Buckets
 from sparkjoins.kernels.rows.columns import collector_paused, consume, each
+from sparkjoins.kernels.rows.counters import RowCounter
 from sparkjoins.kernels.rows.spill import Run, Scratch
 from sparkjoins.kernels.task import Kernel, LocalSide, Side, Task
 
@@ -39,13 +40,14 @@ class Receiver:
     audited: HashPlacement | None  # by which opaque keys are checked as they arrive
     match_nulls: bool
     compact: Callable[[Run, Scratch], Run] | None
+    counts_output: bool
 
     def __call__(self, task: Task, elements: Iterator[Any]) -> Iterator[Iterable[Any]]:
         def counted(batch: Batch) -> Batch:
             task.counts["rows_received"] += len(batch)
             return batch
 
-        lanes = self._lanes(task, elements)
+        lanes, output = self._lanes(task, elements), RowCounter()
         tables = {side: rows.side() for side, rows in self.broadcasts.items()}
         for lane in sorted(lanes):
             runs = lanes.pop(lane)
@@ -57,7 +59,10 @@ class Receiver:
             for side, read in self.local[-1:]:
                 sides[side] = LocalSide(chain(runs[side], each(counted, read(task, elements))))
             del runs
-            yield from self.kernel(sides, self.roles.get(lane), task.scratch)
+            chunks = self.kernel(sides, self.roles.get(lane), task.scratch)
+            yield from map(output.chunk, chunks) if self.counts_output else chunks
+        if self.counts_output:
+            task.counts["rows_out"] = output.rows
 
     def _lanes(self, task: Task, elements: Iterator[Any]) -> dict[int, list[Run]]:
         """Each lane's shuffled rows, as a run for each side."""

@@ -14,7 +14,9 @@ from typing import Any, Callable
 
 from pyspark import RDD, TaskContext
 
+from sparkjoins.errors import show
 from sparkjoins.execution.metrics import Meter
+from sparkjoins.execution.timing import TimedChunks
 from sparkjoins.kernels.rows.spill import Scratch
 from sparkjoins.kernels.task import Task
 from sparkjoins.spark import worker
@@ -22,6 +24,7 @@ from sparkjoins.spark.imports import CloudPickler, cloudpickle_dumps
 from sparkjoins.spark.internals import own_serializer
 
 _PROTOCOL = 5
+_ROWS_OF_A_HOT_KEY = 1000
 
 
 def new_scratch(index: int, memory_limit: int, serializer: Any = None) -> Scratch:
@@ -57,11 +60,19 @@ class Runner:
             Task(index, new_scratch(index, self.memory_limit, self.serializer)),
             iter(given),
         )
-        yield from self.work(task, elements)
+        timed = TimedChunks(partial(self.work, task, elements))
+        yield from timed
         next(elements, None)  # Spark discards a worker that has not seen the end of its input
         if self.meter is not None:
-            self.meter.report(index, {**task.counts, "bytes_spilled": task.scratch.bytes_spilled})
+            self.meter.report(index, {**_counted(task.scratch), "seconds": timed.seconds})
         worker.prepare_for_next_task()
+
+
+def _counted(scratch: Scratch) -> dict[str, Any]:
+    counts: dict[str, Any] = {**scratch.counts, "bytes_spilled": scratch.bytes_spilled}
+    if scratch.majority.lead > max(counts.get("rows_received", 0) / 4, _ROWS_OF_A_HOT_KEY):
+        counts["hot_key"] = show(scratch.majority.key, 60)
+    return counts
 
 
 def run_tasks(

@@ -11,7 +11,7 @@ from typing import Any, Callable
 from pyspark import RDD, StorageLevel
 
 from sparkjoins.execution.jobs import Jobs
-from sparkjoins.execution.metrics import Meter
+from sparkjoins.execution.metrics import Meter, Metrics
 from sparkjoins.execution.reading import Reading, read_blocks, write_blocks
 from sparkjoins.execution.runner import Work, run_tasks
 from sparkjoins.execution.tables import arrow_frames
@@ -45,15 +45,24 @@ class Source:
     # Persisted before an extra pass, so that accumulators count once.
     buffer: RDD[Any] | None = None
     table: Table | None = None  # whose rows its records are
+    metrics: Metrics | None = None  # of its reading, if it is one of a call's inputs
 
     @classmethod
-    def of(cls, origin: RDD[Any], reader: Reader, memory_limit: int, captures: bool) -> Source:
+    def of(
+        cls,
+        origin: RDD[Any],
+        reader: Reader,
+        memory_limit: int,
+        captures: bool,
+        is_input: bool = True,
+    ) -> Source:
         """Lists no file. Unless it `captures`, the functions are pickled with whatever reads it."""
         ship(origin.context)
         base, compute = internals.taken_apart(origin)
         table = table_behind(origin)
         rdd, loads = _elements(base, table)
-        live = Reading(reader, loads, compute)
+        metrics = Metrics() if is_input else None
+        live = Reading(reader, loads, compute, metrics.meter(origin.context) if metrics else None)
         reading = Snapshot(origin.context, live) if captures else live
         return cls(
             reader.name,
@@ -65,6 +74,7 @@ class Source:
             calls_user=bool(compute or not loads or reader.calls_user),
             key=reader.on,
             table=None if compute else table,
+            metrics=metrics,
         )
 
     def of_table(self, table: Table) -> Source:
@@ -145,9 +155,11 @@ class Source:
         """Run `work` on each task's batches."""
         return run_tasks(self.rdd, partial(_stepped, self.read, work), self.memory_limit, meter)
 
-    def summaries(self, summarize: Callable[[Task, Batches], Any]) -> RDD[bytes]:
+    def summaries(
+        self, summarize: Callable[[Task, Batches], Any], meter: Meter | None = None
+    ) -> RDD[bytes]:
         """A pickle of what `summarize` makes of each task's batches, for `Jobs.collect`."""
-        return internals.raw_output(self.map(partial(_pickled, summarize)))
+        return internals.raw_output(self.map(partial(_pickled, summarize), meter))
 
 
 def _elements(base: RDD[Any], table: Table | None) -> tuple[RDD[Any], Any]:

@@ -7,7 +7,6 @@ and can be read many times. A `LocalSide` is the task's own partition, and can b
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
 from functools import partial
 from typing import Any, Callable, TypeVar, Union
@@ -78,7 +77,7 @@ class Task:
         self.partition = index  # the one being read, where a task reads several
         self.scratch = scratch
         self.notes: dict[Any, Any] = {}  # what a step leaves for the work that follows it
-        self.counts: Counter[str] = Counter()
+        self.counts = scratch.counts
 
 
 # Called for each lane, with a side for each input and the lane's role, which is None unless the

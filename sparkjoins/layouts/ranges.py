@@ -17,7 +17,14 @@ from sparkjoins.api.options import Options, public
 from sparkjoins.errors import LayoutError, show
 from sparkjoins.execution.executor import Executor
 from sparkjoins.kernels.joins.mergejoin import sort_by_key
-from sparkjoins.kernels.keys.ordering import comparing, is_sorted, key_ranks, rank, ranks_of
+from sparkjoins.kernels.keys.ordering import (
+    comparing,
+    is_sorted,
+    key_ranks,
+    ordering_keys,
+    rank,
+    ranks_of,
+)
 from sparkjoins.kernels.keys.quantiles import Reservoir, Weighted, even_cuts
 from sparkjoins.kernels.rows.batch import Batch, Batches, Rows
 from sparkjoins.kernels.rows.columns import consume, each
@@ -115,14 +122,13 @@ class RangePartitioner(Ranges):
 RangePartitioner.__module__ = "sparkjoins"
 
 
-def laid_out(
-    ranges: Ranges, executor: Executor, kernel: Kernel, keeps_keys: bool = True
-) -> RDD[Any]:
+def laid_out(ranges: Ranges, executor: Executor, kernel: Kernel, has_rows: bool = True) -> RDD[Any]:
     adopt(ranges, executor)
-    operator = Operator("sort", kernel, [0], keeps_keys=keeps_keys, sorts=True)
+    operator = Operator("sort", kernel, [0], keeps_keys=has_rows, sorts=True)
     required = Distribution(Partitioning.by_ranges(ranges))
-    return executor.build_rdd(
-        ensure_distribution(operator, executor.scans, executor.settings, required)
+    return executor.build_result(
+        ensure_distribution(operator, executor.scans, executor.settings, required),
+        has_rows=has_rows,
     )
 
 
@@ -147,7 +153,8 @@ def fit_ranges(executor: Executor) -> RangePartitioner:
     samples = graph.concatenated([source.summaries(partial(_sample, share)) for source in sources])
     sample = [it for some in jobs.collect("sample key ranges", samples) for it in some]
     keys = [key for key, _ in sample]
-    places = even_cuts(ranks_of(keys, is_key=True), [weight for _, weight in sample], ranges)
+    with ordering_keys():
+        places = even_cuts(ranks_of(keys, is_key=True), [weight for _, weight in sample], ranges)
     cuts = [keys[at] for at in places]
     if count:
         cuts += (cuts[-1:] or [None]) * (count - 1 - len(cuts))

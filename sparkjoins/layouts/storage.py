@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import json
 import os
+import pickle
 import re
 import uuid
 import zlib
@@ -35,7 +36,7 @@ from sparkjoins.layouts.format import Manifest, dumps, generations, loads, manif
 from sparkjoins.layouts.ranges import RangePartitioner
 from sparkjoins.planning.properties import Partitioning, Properties, Ranges
 from sparkjoins.planning.statistics import Statistics
-from sparkjoins.spark import graph
+from sparkjoins.spark import graph, internals
 from sparkjoins.spark.filesystem import Folder
 from sparkjoins.spark.probe import require_internals
 from sparkjoins.spark.shipping import ship
@@ -69,10 +70,10 @@ def save(
     _require_free(folder, before, bool(saved), overwrite)
 
     data = f"data-{uuid.uuid4().hex}"
-    blocks = layouts.laid_out(ranges, executor, partial(_pickled_rows, ranges), keeps_keys=False)
+    blocks = layouts.laid_out(ranges, executor, partial(_pickled_rows, ranges), has_rows=False)
     try:
         with executor.jobs.job("save a layout"):
-            blocks.mapPartitionsWithIndex(partial(_part_records, data)).saveAsNewAPIHadoopFile(
+            _part_records(data, blocks).saveAsNewAPIHadoopFile(
                 folder.url(data),
                 "org.apache.hadoop.mapreduce.lib.output.SequenceFileOutputFormat",
                 _KEY_CLASS,
@@ -137,13 +138,26 @@ def _pickled_rows(
         yield [dumps((batch.keys, batch.values))]
 
 
-def _part_records(data: str, index: int, blocks: Iterable[bytes]) -> Iterator[tuple[int, bytes]]:
-    yield _HEADER, json.dumps({"data": data, "part": index}).encode()
+def _part_records(data: str, blocks: RDD[bytes]) -> RDD[tuple[int, bytes]]:
+    """Spark takes the first record to learn its types, and kills any worker that it started.
+
+    So the headers come from the JVM, and no worker starts until the parts are written.
+    """
+    headers = [pickle.dumps([_header(data, at)]) for at in range(blocks.getNumPartitions())]
+    rest = internals.raw_output(blocks.mapPartitions(_rows_and_trailer))
+    return internals.as_pickles(graph.zipped([graph.one_each(blocks.context, headers), rest]))
+
+
+def _header(data: str, index: int) -> tuple[int, bytes]:
+    return _HEADER, json.dumps({"data": data, "part": index}).encode()
+
+
+def _rows_and_trailer(blocks: Iterable[bytes]) -> Iterator[bytes]:
     checksum = 0
     for block in blocks:
         checksum = zlib.crc32(block, checksum)
-        yield _ROWS, block
-    yield _TRAILER, json.dumps({"crc32": checksum}).encode()
+        yield pickle.dumps([(_ROWS, block)])
+    yield pickle.dumps([(_TRAILER, json.dumps({"crc32": checksum}).encode())])
 
 
 def load(sc: SparkContext, path: str | os.PathLike[str]) -> RDD[Any]:
@@ -237,7 +251,7 @@ def _read_part(
             f"{urls[index]} is gone: the layout has been overwritten or removed since it was "
             "loaded. Call sj.load again."
         )
-    if header != next(_part_records(data, index, ())):
+    if header != _header(data, index):
         raise LayoutError(
             f"{urls[index]} is foreign: it was not saved as this part of this layout."
         )

@@ -7,9 +7,10 @@ from dataclasses import asdict, dataclass, replace
 from functools import partial, reduce
 from typing import Any, NamedTuple
 
-from sparkjoins.errors import show
-from sparkjoins.kernels.joins.census import Census, count_keys, key_counts, take_census
+from sparkjoins.errors import show, show_count
+from sparkjoins.kernels.joins.census import Census, NearMiss, count_keys, key_counts, take_census
 from sparkjoins.kernels.joins.rules import SIDE_NAMES, SIDES
+from sparkjoins.kernels.keys.likeness import Miss, Misses
 from sparkjoins.kernels.task import per_batch
 from sparkjoins.planning.distribution import Distribution, ensure_distribution
 from sparkjoins.planning.explain import html_card, text_card
@@ -17,6 +18,8 @@ from sparkjoins.planning.nodes import KeyedOperator, Operator, Project, Scan
 from sparkjoins.planning.properties import Partitioning
 from sparkjoins.planning.resources import Settings, task_count
 from sparkjoins.planning.statistics import Statistics, types_cannot_match
+
+_MOST_NEAR_MISSES = 8
 
 
 @dataclass(frozen=True)
@@ -70,7 +73,7 @@ class Diagnosis:
         return [(heading, lines) for heading, lines in sections if lines]
 
     def _summary(self) -> str:
-        return f"An inner join gives {_count(self.pairs, 'row')}."
+        return f"An inner join gives {show_count(self.pairs, 'row')}."
 
     def __repr__(self) -> str:
         return text_card(self._summary(), self._sections())
@@ -83,16 +86,13 @@ def _brief(key: Any) -> str:
     return show(key, 60)
 
 
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
-
-
 def _describe(side: SideReport) -> list[str]:
     examples = ", ".join(map(_brief, side.unmatched_examples))
     return [
-        f"{_count(side.rows, 'row')}, {_count(side.distinct_keys, 'key')} of which "
-        f"{side.repeated_keys:,} repeat, {_count(side.null_keys, 'row')} with a null key",
-        f"{_count(side.unmatched_rows, 'row')} unmatched{f', such as {examples}' * bool(examples)}",
+        f"{show_count(side.rows, 'row')}, {show_count(side.distinct_keys, 'key')} of which "
+        f"{side.repeated_keys:,} repeat, {show_count(side.null_keys, 'row')} with a null key",
+        f"{show_count(side.unmatched_rows, 'row')} unmatched"
+        + f", such as {examples}" * bool(examples),
     ]
 
 
@@ -107,6 +107,17 @@ def plan(match_nulls: bool, scans: Sequence[Scan], settings: Settings) -> KeyedO
     return ensure_distribution(compare, [counted], settings, required)
 
 
+def _near_miss_hint(found: Misses, example: NearMiss) -> str:
+    ways = [miss for miss in Miss if miss in found]
+    keys = [_brief(example.left), _brief(example.right)]
+    if Miss.FORM in found:  # or the two would look the same
+        keys = [key.encode("ascii", "backslashreplace").decode() for key in keys]
+    return (
+        f"Keys differ only {' and '.join(it.difference for it in ways)}, such as {keys[0]} on the "
+        f"left and {keys[1]} on the right. {'. '.join(it.remedy for it in ways)}."
+    )
+
+
 def report(parts: Sequence[Census], match_nulls: bool) -> Diagnosis:
     census = reduce(Census.absorb, parts, Census())
     names = ("rows", "distinct_keys", "null_keys", "repeated_keys", "unmatched_rows")
@@ -117,18 +128,15 @@ def report(parts: Sequence[Census], match_nulls: bool) -> Diagnosis:
         for counts, it in zip(census.counts, census.unmatched)
     )
     multiplying = [MultiplyingKey(*entry[1:]) for entry in census.multiplying]
-    hints = [
-        f"Keys differ {miss.difference}, such as {_brief(near.left)} on the left and "
-        f"{_brief(near.right)} on the right. {miss.remedy}."
-        for miss, near in sorted(census.near_misses.items(), key=lambda it: -it[1].rows)
-    ]
+    near_misses = sorted(census.near_misses.items(), key=lambda it: -it[1].rows)
+    hints = [_near_miss_hint(*it) for it in near_misses[:_MOST_NEAR_MISSES]]
     types = [Statistics(key_types=frozenset(own) - {"None"}) for own in census.types]
     if not hints and not census.pairs and types_cannot_match(*types):
         shown = [", ".join(sorted(it.key_types)) for it in types]
         hints.append(f"The keys' types are never equal: left {shown[0]}, right {shown[1]}.")
     if census.null_pairs:
         hints.append(
-            f"Null keys match each other, and make {_count(census.null_pairs, 'row')}. Pass "
+            f"Null keys match each other, and make {show_count(census.null_pairs, 'row')}. Pass "
             "match_nulls=False for SQL's rule."
         )
     elif not match_nulls and left.null_keys and right.null_keys:

@@ -11,17 +11,20 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
+from sparkjoins.kernels.joins.intervals import IntervalJoin
 from sparkjoins.kernels.joins.rules import JoinRule
 from sparkjoins.kernels.joins.star import Absent, Link, NamedRows, Nesting, StarPass, names_in
 from sparkjoins.kernels.task import per_batch
-from sparkjoins.planning.candidates import Candidate
+from sparkjoins.operators.ordered import interval_operator, sample_of_bounds
+from sparkjoins.planning.candidates import Candidate, cheapest, keyed_candidates
 from sparkjoins.planning.distribution import Distribution, ensure_distribution
 from sparkjoins.planning.nodes import KeyedOperator, Node, Operator, Project, Scan
-from sparkjoins.planning.resources import Settings, fitting_together
+from sparkjoins.planning.resources import Settings, broadcast_obstacle, fitting_together
 from sparkjoins.planning.skew import Workload
 from sparkjoins.planning.statistics import SampleRequest, Statistics, matching_share
 from sparkjoins.strategies.broadcast import validated
 from sparkjoins.strategies.chooser import choose
+from sparkjoins.strategies.grid import Grid
 from sparkjoins.strategies.join import Join
 
 FACT = "fact"
@@ -41,10 +44,29 @@ class Star:
     def links_from(self, name: str) -> list[Link]:
         return [link for link in self.links if link.via == name]
 
-    def samples_needed(self) -> list[SampleRequest]:
+    def samples_needed(
+        self, scans: Sequence[Scan], settings: Settings, sampled: Collection[int] = ()
+    ) -> list[SampleRequest]:
+        """What to sample next. Beside one dimension that fits, the fact has nothing to decide."""
+        pending = [it for it in self._requests() if it.position not in sampled]
+        fact, first, *others = scans
+        is_spread = fact.properties.partitions >= settings.cores
+        if is_spread and not (others or self.one_to or broadcast_obstacle(first, fact, settings)):
+            return [replace(it, is_partial=True) for it in pending if it.position]
+        return pending
+
+    def _requests(self) -> list[SampleRequest]:
+        requests = [SampleRequest(0)]
+        for position, link in enumerate(self.links, start=1):
+            versioned = link.versions and sample_of_bounds(position, link.versions.bounds)
+            requests.append(versioned or SampleRequest(position))
         return [
-            SampleRequest(position, other_keys=[link.reader for link in self.links_from(name)])
-            for position, name in enumerate(self.output.names)
+            replace(
+                request,
+                is_partial=False,
+                other_keys=[link.reader for link in self.links_from(name)],
+            )
+            for request, name in zip(requests, self.output.names)
         ]
 
     def plan(self, scans: Sequence[Scan], settings: Settings) -> Candidate:
@@ -88,7 +110,8 @@ class _StarPlanner:
 
     def left_stats(self, link: Link) -> Statistics:
         """Of the records that the link starts from, by its key."""
-        return self.scans[link.via].stats.by_other_keys[self.star.links_from(link.via).index(link)]
+        sampled = self.scans[link.via].stats.by_other_keys
+        return sampled[self.star.links_from(link.via).index(link)] if sampled else Statistics()
 
     def selectivity(self, link: Link) -> float:
         # A rough share will do, since it only puts the dimensions in order.
@@ -138,7 +161,16 @@ class _StarPlanner:
             unique=(False, link.is_unique),
         )
         join = Join((self.rekeyed(rows, nesting, link), self.scans[link.name]), rule, settings)
-        return choose(join, ruled_out={"broadcast": "it does not fit"}).root
+        if link.versions is None:
+            return choose(join, ruled_out={"broadcast": "it does not fit"}).root
+        points = replace(link.versions.bounds, start=partial(link.times_in, nesting), end=None)
+        kernel = IntervalJoin(rule, (points, link.versions.bounds), link.versions.token)
+        # A row finds one version, and each cell of a hot key gets all of its versions.
+        keys = [replace(it, rows=(it.rows[0], min(it.rows[1], 1.0))) for it in join.overlap.common]
+        count = rows.stats.rows
+        workload = Workload(count, 2 * count + join.inputs[1].stats.rows, keys, Grid(rule))
+        candidates = keyed_candidates(interval_operator(kernel), join.inputs, settings, workload)
+        return cheapest(candidates, settings).root
 
     def rekeyed(self, rows: Node, nesting: Nesting, link: Link) -> Project:
         stats = replace(self.left_stats(link), rows=rows.stats.rows, size=rows.stats.size)

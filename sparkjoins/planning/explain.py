@@ -7,7 +7,7 @@ from html import escape
 from math import ceil
 from typing import Any
 
-from sparkjoins.errors import show, show_bytes
+from sparkjoins.errors import show, show_bytes, show_count
 from sparkjoins.planning.candidates import Candidate
 from sparkjoins.planning.nodes import BroadcastInput, Filter, KeyedOperator, LocalInput, Node, Scan
 from sparkjoins.planning.skew import SkewPlan, imbalance
@@ -89,7 +89,7 @@ def _sections(plan: Mapping[str, Any]) -> list[tuple[str, list[str]]]:
         ("hot keys", _describe_hot_keys(plan["hot_keys"])),
         ("steps", _describe_tree(plan["tree"])),
         *[(f"not {name}", [why]) for name, why in plan["rejected"].items()],
-        ("planning", [f"{cost['jobs']} job{'s' * (cost['jobs'] != 1)}, {cost['seconds']:.2f} s"]),
+        ("planning", [f"{show_count(cost['jobs'], 'job')}, {cost['seconds']:.2f} s"]),
         ("so far", [_describe_metrics(plan["metrics"])] if plan["metrics"] else []),
     ]
     return [(heading, lines) for heading, lines in sections if lines]
@@ -98,14 +98,17 @@ def _sections(plan: Mapping[str, Any]) -> list[tuple[str, list[str]]]:
 def _describe_input(side: Mapping[str, Any]) -> str:
     facts = []
     if side["rows"] is not None:
-        facts += [f"{side['rows']:,} rows ({'exact' if side['exact'] else 'estimated'})"]
+        facts += [
+            f"{show_count(side['rows'], 'row')} ({'exact' if side['exact'] else 'estimated'})"
+        ]
         facts += [f"~{show_bytes(side['bytes'])}"]
     if side["distinct_keys"] is not None:
-        facts += [f"~{side['distinct_keys']:,} keys"]
+        facts += [f"~{show_count(side['distinct_keys'], 'key')}"]
     if side["matching"] is not None:
         facts += [f"{as_share(side['matching'])} match"]
     layout = f"{side['layout']} " if side["layout"] else ""
-    facts += [f"{side['partitions']} {layout}partitions"] * bool(side["partitions"])
+    if side["partitions"]:
+        facts += [show_count(side["partitions"], f"{layout}partition")]
     return ", ".join(facts) or "not listed yet"
 
 
@@ -139,8 +142,8 @@ def _describe_routing(plan: Mapping[str, Any]) -> str:
     ]
     steps += ["hot keys salted"] * bool(plan["hot_keys"]) + ["mixed hash"] * plan["mixed_hash"]
     if (pairs := plan["estimated_pairs"]) is not None:
-        steps += [f"~{pairs:,} pairs" if pairs else "no match in the sample"]
-    return ", ".join([*steps, f"{plan['num_partitions']} partitions out"])
+        steps += [f"~{show_count(pairs, 'pair')}" if pairs else "no match in the sample"]
+    return ", ".join([*steps, f"{show_count(plan['num_partitions'], 'partition')} out"])
 
 
 def _describe_hot_keys(hot_keys: Sequence[Mapping[str, Any]]) -> list[str]:
@@ -148,14 +151,15 @@ def _describe_hot_keys(hot_keys: Sequence[Mapping[str, Any]]) -> list[str]:
     for hot in hot_keys[:_SHOWN_HOT_KEYS]:
         rows = " x ".join(f"~{count:,}" if count else "few" for count in hot["rows"] or ())
         grid = " x ".join(map(str, hot["grid"]))
-        lines.append(f"{hot['key']}: {rows and rows + ' rows '}on {grid} cells")
+        lines.append(f"{hot['key']}: {rows and rows + ' rows '}on {grid} cell{'s' * (grid != '1')}")
     more = len(hot_keys) - len(lines)
     return lines + [f"and {more} more"] * (more > 0)
 
 
 def _describe_metrics(metrics: Mapping[str, int]) -> str:
     return (
-        f"{metrics['rows_shuffled']:,} rows shuffled, {metrics['rows_filtered']:,} filtered, "
+        f"{show_count(metrics['rows_shuffled'], 'row')} shuffled, "
+        f"{metrics['rows_filtered']:,} filtered, "
         f"{show_bytes(metrics['bytes_broadcast'])} broadcast, "
         f"{show_bytes(metrics['bytes_spilled'])} spilled"
     )
@@ -190,14 +194,21 @@ def html_card(
         f"{'<br>'.join(map(escape, lines))}</td></tr>"
         for heading, lines in sections
     )
+    below = f'<div style="display:flex;flex-wrap:wrap;gap:0 24px">{charts}</div>'
+    return html_frame(title, summary, rows, below)
+
+
+def html_frame(title: str, summary: str, rows: str, below: str, widest: str = "46em") -> str:
+    """The title and summary are plain text. The table's `rows` and what is `below` are HTML."""
     # The two classes keep Jupyter from typesetting a key that holds dollar signs.
     return (
         '<div class="tex2jax_ignore mathjax_ignore" style="font:13px/1.45 sans-serif;'
-        'max-width:46em;padding:10px 14px;border:1px solid #8886;border-radius:6px">'
+        f"overflow-x:auto;max-width:{widest};padding:10px 14px;border:1px solid #8886;"
+        'border-radius:6px">'
         f'<b style="font-size:15px">{escape(title)}</b>'
         f'<div style="margin:2px 0 8px">{escape(summary)}</div>'
         f'<table style="font:inherit;color:inherit;border:0;margin:0;table-layout:auto">{rows}'
-        f'</table><div style="display:flex;flex-wrap:wrap;gap:0 24px">{charts}</div></div>'
+        f"</table>{below}</div>"
     )
 
 

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Callable, Protocol, TypeVar
 
+from sparkjoins.errors import show_count
 from sparkjoins.kernels.keys.bloom import BitmapShape
 from sparkjoins.kernels.routing.placement import HashPlacement, Placement
 from sparkjoins.kernels.routing.router import Router
@@ -255,6 +256,7 @@ class Operator:
     rejects_unordered: bool = True  # whether a key that fits no range is an error
     mimics_stock: bool = False  # keeps stock's order and laziness; skips our checks of keys
     is_counted: bool = True  # in the plan's metrics
+    counts_matches: bool = False  # whether its kernel has a `MatchCounter`
 
 
 @dataclass(frozen=True, eq=False)
@@ -278,4 +280,4 @@ class KeyedOperator(Node):
         return [node.scan.name for node in self.inputs if isinstance(node, kind)]
 
     def describe(self) -> str:
-        return f"{self.operator.name} in {self.properties.partitions} partitions"
+        return f"{self.operator.name} in {show_count(self.properties.partitions, 'partition')}"

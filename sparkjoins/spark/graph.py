@@ -151,6 +151,11 @@ def empty(sc: SparkContext, partitions: int) -> RDD[bytes]:
     return _wrapped(sc, _repeated(sc, None, partitions))
 
 
+def one_each(sc: SparkContext, elements: list[bytes]) -> RDD[bytes]:
+    """A partition for each element."""
+    return _wrapped(sc, java_context(sc).parallelize(elements, len(elements)))
+
+
 def java_rdd(rdd: RDD[Any]) -> Any:
     return rdd._jrdd.rdd()
 

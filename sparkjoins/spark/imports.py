@@ -18,6 +18,7 @@ __all__ = [
     "NoOpSerializer",
     "Partitioner",
     "PipelinedRDD",
+    "SCCallSiteSync",
     "SpecialLengths",
     "UTF8Deserializer",
     "accumulator_registry",
@@ -52,6 +53,7 @@ if TYPE_CHECKING:
         SpecialLengths,
         UTF8Deserializer,
     )
+    from pyspark.traceback_utils import SCCallSiteSync
 else:
     accumulator_registry = _imported("pyspark.accumulators", "_accumulatorRegistry")
     CloudPickler = _imported("pyspark.cloudpickle", "CloudPickler")
@@ -68,3 +70,4 @@ else:
     NoOpSerializer = _imported("pyspark.serializers", "NoOpSerializer")
     SpecialLengths = _imported("pyspark.serializers", "SpecialLengths")
     UTF8Deserializer = _imported("pyspark.serializers", "UTF8Deserializer")
+    SCCallSiteSync = _imported("pyspark.traceback_utils", "SCCallSiteSync")

@@ -7,8 +7,9 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, nullcontext, suppress
 from functools import lru_cache
+from itertools import takewhile
 from struct import Struct
 from typing import Any, Callable
 
@@ -24,6 +25,7 @@ from sparkjoins.spark.imports import (
     NoOpSerializer,
     Partitioner,  # noqa: F401
     PipelinedRDD,
+    SCCallSiteSync,
     SpecialLengths,
     UTF8Deserializer,
     portable_hash,  # noqa: F401
@@ -112,6 +114,11 @@ def ancestors(rdd: RDD[Any]) -> Iterator[RDD[Any]]:
         step = step.prev if isinstance(step, PipelinedRDD) else None
 
 
+def uncached_ancestors(rdd: RDD[Any]) -> list[RDD[Any]]:
+    """Those of `ancestors` that each reading of it computes again."""
+    return list(takewhile(lambda it: not (it.is_cached or it.is_checkpointed), ancestors(rdd)))
+
+
 def keeps_keys(rdd: RDD[Any]) -> bool:
     """Whether it was made by a stock call that cannot change a key, such as `mapValues`."""
     return _is_made_by(rdd, _KEY_KEEPERS)
@@ -198,6 +205,20 @@ def as_records(frames: RDD[bytes]) -> RDD[Any]:
     rdd: RDD[Any] = RDD(frames._jrdd, frames.ctx, serializer)
     rdd.partitioner = frames.partitioner
     return rdd
+
+
+def as_pickles(frames: RDD[bytes]) -> RDD[Any]:
+    """A plain RDD of raw frames that the JVM may unpickle itself, each to a list of records."""
+    return RDD(frames._jrdd, frames.ctx, AutoBatchedSerializer(CPickleSerializer()))
+
+
+@contextmanager
+def naming_stages(sc: SparkContext, name: str | None) -> Iterator[None]:
+    """Spark's UI gives this name to the jobs that the block runs, and to the shuffles it makes."""
+    site: Any = SCCallSiteSync(sc) if name else nullcontext()
+    site._call_site = name
+    with site:
+        yield
 
 
 def own_serializer(sc: SparkContext) -> Any:

@@ -50,7 +50,9 @@ class Grid:
     def _salting(self, shape: Shape, side: int) -> Salting:
         rule, other = self.rule, 1 - side
         is_replicated = (shape[RIGHT] > 1, shape[LEFT] > 1)
-        pairing = LaneRole(True, tuple(at for at in SIDES if not is_replicated[at]))
+        pairing = LaneRole(
+            True, tuple(at for at in SIDES if not is_replicated[at]), left_copies=shape[RIGHT]
+        )
 
         def cell(own: int, others: int) -> int:
             row, column = (own, others) if side == LEFT else (others, own)

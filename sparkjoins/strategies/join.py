@@ -45,6 +45,7 @@ class Join:
             preserved=list(filter(rule.preserves, SIDES)),
             match_nulls=rule.match_nulls,
             keys_only=list(filter(rule.needs_only_keys, SIDES)),
+            counts_matches=True,
         )
 
     @cached_property

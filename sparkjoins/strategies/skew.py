@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from sparkjoins.errors import show
+from sparkjoins.errors import show, show_count
 from sparkjoins.kernels.joins.rules import SIDES
 from sparkjoins.planning.candidates import Candidate
 from sparkjoins.planning.distribution import Distribution, ensure_distribution
@@ -19,7 +19,7 @@ def plan(join: Join, named: Sequence[KeyLoad] | None = None) -> Candidate:
     required = Distribution(salts_hot_keys=True)
     root = ensure_distribution(join.operator, join.inputs, join.settings, required, workload)
     count = len(root.skew.splits) if root.skew else 0
-    reason = f"skew_join salts {count} hot key{'s' * (count != 1)} and shuffles the rest."
+    reason = f"skew_join salts {show_count(count, 'hot key')} and shuffles the rest."
     return Candidate("skew", reason, root)
 
 

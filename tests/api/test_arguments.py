@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 import sparkjoins as sj
@@ -77,3 +79,21 @@ def test_the_result_has_the_partitions_asked_for(pairs, join, count):
 def test_explain_wants_the_result_itself(pairs):
     with pytest.raises(sj.JoinError, match="before any map"):
         sj.explain(sj.shuffle_join(pairs, pairs).keys())
+
+
+def test_a_likely_mistake_gets_its_remedy(sc):
+    rows = sc.parallelize([(1, 1)], 1)
+    with pytest.raises(sj.ArgumentError, match="pass on='cust'"):
+        sj.join(rows, rows, "cust")
+    with pytest.raises(sj.ArgumentError, match=r"not 'lefft'\.$"):
+        sj.join(rows, rows, "lefft")
+    with pytest.raises(sj.ArgumentError, match=r"sj\.broadcast\(rdd\)"):
+        sj.join(rows, sc.broadcast({1: 1}))
+
+
+def test_a_plan_counts_one_of_a_thing_in_the_singular(sc):
+    rows = sc.parallelize([(1, 1)], 1)
+    joined = sj.join(rows, rows, num_partitions=1)
+    joined.count()
+    assert "1 partition" in str(sj.explain(joined))
+    assert re.findall(r"\b1 (?:hash )?[a-z]+s\b", str(sj.explain(joined))) == []

@@ -14,7 +14,7 @@ def seen(tmp_path_factory):
 
 
 def test_a_lost_shuffle_file_changes_no_row(seen):
-    assert len(seen["1 partition"]) == 14
+    assert len(seen["1 partition"]) == 15
     assert seen["1 partition"] == dict.fromkeys(seen["1 partition"], "right")
 
 

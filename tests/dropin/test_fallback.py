@@ -14,6 +14,7 @@ from pyspark import RDD
 import sparkjoins as sj
 from sparkjoins.dropin import install
 from sparkjoins.spark import probe
+from tests.support import said
 
 STOCK_DISTINCT, STOCK_JOIN = RDD.distinct, RDD.join
 
@@ -73,12 +74,12 @@ def test_a_new_parameter_is_left_to_stock_only_when_given(rows, monkeypatch, cap
     monkeypatch.setattr(RDD, "distinct", distinct)
     with sj.install():
         ours = rows.distinct(numPartitions=3)
-        assert caplog.messages[-1] == "distinct is taken over."
+        assert said(caplog)[-1] == "distinct is taken over."
         assert (ours.getNumPartitions(), sorted(ours.collect())) == (3, [(1, 2), (3, 4)])
         assert sorted(rows.distinct(True).collect()) == [1, 3]
         assert sorted(rows.distinct(keys_only=True).collect()) == [1, 3]
     why = "distinct is left to stock: it was given keys_only, which we do not know."
-    assert caplog.messages.count(why) == 2
+    assert said(caplog).count(why) == 2
 
 
 def test_reordered_parameters_are_forwarded_by_name(rows, monkeypatch, caplog):
@@ -102,7 +103,7 @@ def test_a_method_that_rdd_no_longer_has(rows, monkeypatch, caplog):
         rows.join(rows)
     sj.uninstall()
     assert "groupWith is left to stock: RDD lacks it" in caplog.text
-    assert "join is taken over." in caplog.messages
+    assert "join is taken over." in said(caplog)
 
 
 @pytest.mark.parametrize(

@@ -130,3 +130,31 @@ def test_a_missing_job_is_named(tmp_path, job, status, words):
     ended, _, errors = python(tmp_path, "-m", "sparkjoins", *job.split())
     assert ended == status
     assert words in errors
+
+
+FAILS_AFTER_A_RETRY = """
+from pyspark import SparkContext, TaskContext
+
+def flaky(rows):
+    yield from rows
+    assert TaskContext.get().attemptNumber()
+
+with SparkContext("local[2,2]") as sc:
+    sc.setLogLevel("OFF")
+    totals = sc.range(100, numSlices=2).mapPartitions(flaky).keyBy(lambda n: n % 7).reduceByKey(max)
+    print(totals.mapPartitions(flaky).count())
+raise SystemExit(3)
+"""
+
+
+def test_the_report_is_on_stderr_after_a_stop_and_a_failure(tmp_path):
+    (tmp_path / "job.py").write_text(FAILS_AFTER_A_RETRY)
+    status, printed, errors = python(tmp_path, "-m", "sparkjoins", "--report", "job.py")
+    assert (status, printed) == (3, "7\n")
+    assert errors.splitlines()[-1].split()[:5] == [
+        "job.py:10",
+        "reduceByKey",
+        "shuffle",
+        "100",
+        "7",
+    ]

@@ -14,7 +14,7 @@ from pyspark.resultiterable import ResultIterable
 
 import sparkjoins as sj
 from sparkjoins.dropin.install import _parameters, _serving_functions
-from tests.support import jobs_run, shuffles_since
+from tests.support import jobs_run, said, shuffles_since
 
 KEYS = [*range(60), *"abcdef", None, (1, None), (2, "x")]
 
@@ -204,12 +204,12 @@ def test_the_log_says_what_was_left_to_stock_and_why(sc, caplog, tmp_path):
         later = sc.textFile(str(tmp_path / "later.txt")).distinct(1)
     (tmp_path / "later.txt").write_text("a\na\n")
     assert later.collect() == ["a"]
-    assert "groupByKey is taken over." in caplog.messages
+    assert "groupByKey is taken over." in said(caplog)
     assert (
         "reduceByKey is left to stock: an input has barrier tasks or a resource profile."
-        in caplog.messages
+        in said(caplog)
     )
-    assert "distinct is taken over." in caplog.messages
+    assert "distinct is taken over." in said(caplog)
 
 
 @pytest.mark.parametrize("install", [nullcontext, sj.install], ids=["stock", "installed"])

@@ -79,7 +79,7 @@ def test_asof_finds_the_nearest_row(direction, left, right, scratch, tolerance, 
         run_of(left, scratch),
         run_of([(key, (*w, w)) for key, w in reversed(right)], scratch),
     ]
-    asof = AsOf(JoinRule.of(how), picker(0, "a test"), direction, tolerance, exact)
+    asof = AsOf(JoinRule.of(how), picker(0, "a test"), direction, tolerance, exact, list, "")
     rows = flat(asof(runs, None, scratch))
     assert naive.bag(rows) == naive.bag(naive.asof(left, right, how, direction, tolerance, exact))
 

@@ -1,3 +1,4 @@
+from contextlib import nullcontext
 from functools import total_ordering
 
 import numpy as np
@@ -6,7 +7,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sparkjoins.kernels.joins.intervals import CLOSED, Bounds, IntervalJoin
+from sparkjoins.errors import DuplicateKeyError
+from sparkjoins.kernels.joins.interval_index import CLOSED, Bounds
+from sparkjoins.kernels.joins.intervals import IntervalJoin
 from sparkjoins.kernels.joins.rules import JoinRule
 from sparkjoins.kernels.rows.records import picker
 from sparkjoins.kernels.rows.spill import Scratch
@@ -50,6 +53,31 @@ def test_rows_are_the_naive_ones(how, left, right, ends, closed, scratch, match_
     assert naive.bag(joined(left, right, how, ends, closed, scratch, **options)) == naive.bag(
         expected
     )
+
+
+@pytest.mark.parametrize("how", naive.HOWS)
+@given(
+    rows.map(lambda some: some[:6]),
+    rows.map(lambda some: some[:6]),
+    has_ends,
+    st.sampled_from(CLOSED),
+    scratches,
+    st.tuples(st.booleans(), st.booleans()),
+    st.sampled_from([None, lambda v, w: v[2] < w[2]]),
+)
+def test_validate_raises_just_if_a_row_has_two_matches(
+    how, left, right, ends, closed, scratch, unique, where
+):
+    def pairs(left, right):
+        return len(naive.interval_join(left, right, "inner", ends, closed, where))
+
+    is_refused = (unique[1] and any(pairs([row], right) > 1 for row in left)) or (
+        unique[0] and any(pairs(left, [row]) > 1 for row in right)
+    )
+    with pytest.raises(DuplicateKeyError) if is_refused else nullcontext():
+        found = joined(left, right, how, ends, closed, scratch, unique=unique, where=where)
+        expected = naive.interval_join(left, right, how, ends, closed, where, missing="?")
+        assert naive.bag(found) == naive.bag(expected)
 
 
 @total_ordering

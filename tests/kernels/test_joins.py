@@ -3,8 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sparkjoins import DuplicateKeyError, KeyOrderError
-from sparkjoins.kernels.joins.hashjoin import hash_join, validate
-from sparkjoins.kernels.joins.mergejoin import merge_join
+from sparkjoins.kernels.joins.hashjoin import hash_join, join_lane, validate
+from sparkjoins.kernels.joins.mergejoin import merge_join, merge_lane
 from sparkjoins.kernels.joins.rules import JoinRule
 from sparkjoins.kernels.keys.ordering import is_sorted, rank
 from sparkjoins.kernels.rows.spill import Scratch
@@ -86,3 +86,20 @@ def test_validate_refuses_exactly_the_inputs_with_a_repeat(rows, scratch, match_
     except DuplicateKeyError:
         refused = True
     assert refused == any(len(it) > 1 for it in naive.by_key(rows, match_nulls).values())
+
+
+@pytest.mark.parametrize("how", naive.HOWS)
+@pytest.mark.parametrize(
+    "kernel", [join_lane, lambda rule, *rest: merge_lane(rule, True, *rest)], ids=["hash", "merge"]
+)
+@given(
+    rows_of(ordered_keys, st.sampled_from([0, 1, None])),
+    rows_of(ordered_keys, st.sampled_from([0, 1, None])),
+    scratches,
+    st.booleans(),
+)
+def test_the_left_rows_that_match_are_counted(kernel, how, left, right, scratch, match_nulls):
+    rule = JoinRule.of(how, match_nulls=match_nulls)
+    flat(kernel(rule, [run_of(left, scratch), run_of(right, scratch)], None, scratch))
+    expected = naive.join(left, right, "semi", match_nulls=match_nulls)
+    assert scratch.counts["rows_matched"] == len(expected)

@@ -36,7 +36,9 @@ numbers = st.builds(
 def nearest(asked, known, direction="backward", tolerance=None):
     scratch, times = Scratch(1 << 20), picker(itself, "a test")
     right = with_times(times, positions_in(0), Batch.of([0] * len(known), known))
-    asof = AsOf(JoinRule.of("left"), times, direction, tolerance and rank(tolerance), True)
+    asof = AsOf(
+        JoinRule.of("left"), times, direction, tolerance and rank(tolerance), True, times, ""
+    )
     ((_, (_, found)),) = flat(
         asof([run_of([(0, asked)], scratch), scratch.run([right])], None, scratch)
     )

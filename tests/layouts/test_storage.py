@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import sparkjoins as sj
-from tests.support import shuffles_since
+from tests.support import counting, shuffles_since
 
 FIXTURES = Path(__file__).parent.parent / "fixtures"
 ROWS = [(n, f"v{n}") for n in range(10, 100)]
@@ -121,3 +121,10 @@ def test_a_newer_or_damaged_or_absent_manifest_is_an_error(sc, saved):
     manifest.unlink()
     with pytest.raises(sj.LayoutError, match="has no manifest"):
         sj.load(sc, saved)
+
+
+def test_saving_computes_each_part_once_and_kills_no_worker(sc, tmp_path):
+    laid_out, evaluated = counting(sj.RangePartitioner([49]).partition(sc.range(100).keyBy(int)))
+    sj.save(laid_out, tmp_path / "saved")
+    assert evaluated.value == 100
+    assert sj.load(sc, tmp_path / "saved").keys().collect() == list(range(100))

@@ -53,6 +53,11 @@ def hints(sc, left, right, **options):
         ("letter case", (1, "a"), (1, "A"), (2, "A")),
         ("stray spaces", "Oslo", " Oslo\t", "Os lo"),
         ("leading zeros", "007", "7", "700"),
+        ("decimal point", "123.0", "123", "123.5"),
+        ("decimal point", "1.50", "1.5", "1.05"),
+        ("byte-order mark", "\ufeffid", "id", "ids"),
+        ("in letter case and by leading zeros", ("a", "01"), ("A", "1"), ("A", "2")),
+        ("by stray spaces and in letter case", "Oslo ", "oslo", "Olso"),
         ("text against a number", "12", 12, "13"),
         ("text against bytes", "a", b"a", "b"),
         ("Decimal against a float", Decimal("0.1"), 0.1, 0.2),
@@ -66,6 +71,12 @@ def test_a_near_miss_is_named_and_nothing_else_is(sc, words, key, near, far):
     assert words in hint
     assert repr(key) in hint
     assert hints(sc, [key], [far]) == []
+
+
+def test_two_unicode_forms_are_shown_so_that_they_differ(sc):
+    (hint,) = hints(sc, ["caf\xe9"], ["cafe\u0301"])
+    assert r"only in their Unicode form, such as 'caf\xe9' on the left and 'cafe\u0301'" in hint
+    assert hints(sc, ["caf\xe9"], ["cafe"]) == []
 
 
 def test_keys_that_all_match_need_no_hint_however_alike(sc):

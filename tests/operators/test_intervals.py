@@ -1,3 +1,4 @@
+import warnings
 from datetime import datetime
 from random import Random
 
@@ -122,5 +123,39 @@ def test_bad_bounds_fail_at_the_call(sc, options, message):
 
 def test_bounds_with_no_order_are_named(sc):
     points, ranges = sc.parallelize([(0, "a")]), sc.parallelize([(0, (1, 2))])
-    with pytest.raises(Exception, match=r"'a' \(str\)"):
+    with pytest.raises(Exception, match=r"'a' \(str\)") as raised:
         sj.interval_join(points, ranges, left_start=str, right_start=0, right_end=1).count()
+    assert "shuffle_join" not in str(raised.value)
+    with pytest.raises(sj.KeyOrderError, match="shuffle_join"):
+        sj.merge_join(sc.parallelize([("a", 0)]), ranges)
+
+
+@pytest.mark.parametrize("prepare", [lambda rdd: rdd, sj.broadcast], ids=["rdd", "broadcast"])
+def test_swapped_bounds_are_a_warning_at_the_users_line(sc, prepare):
+    points, ranges = sc.parallelize([(0, 5)]), prepare(sc.parallelize([(0, (1, 9)), (0, (2, 7))]))
+    with pytest.warns(UserWarning, match="right_start and right_end swapped") as caught:
+        sj.interval_join(points, ranges, left_start=int, right_start=1, right_end=0)
+    assert caught[0].filename == __file__
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", UserWarning)
+        sj.interval_join(points, ranges, left_start=int, right_start=0, right_end=1)
+
+
+@pytest.mark.parametrize("how", ["inner", "semi", "full"])
+@pytest.mark.parametrize("limit", [0, "1m"])
+def test_validate_refuses_just_the_overlap_that_doubles_a_row(sc, monkeypatch, how, limit):
+    monkeypatch.setattr("sparkjoins.planning.costs.ASSUMED", {"row waited for": 1.0})
+    versions = [(0, (n, n + 10)) for n in range(0, 3000, 10)] + [(0, (2001, 2003))]
+    points = [(0, (n,)) for n in range(0, 3000, 5)]
+
+    def joined(points):
+        inputs = sc.parallelize(points, 4), sc.parallelize(versions, 1)
+        options = {"validate": "m:1", "broadcast_limit": limit, "num_partitions": 4}
+        return sj.interval_join(*inputs, how, **bounds((False, True)), **options)
+
+    result = joined(points)
+    expected = naive.interval_join(points, versions, how, (False, True), "left")
+    assert naive.bag(result.collect()) == naive.bag(expected)
+    assert sj.explain(result).strategy == ("broadcast" if limit and how != "full" else "skew")
+    with pytest.raises(Exception, match=r"DuplicateKeyError: \(2002,\) in the left input"):
+        joined([*points, (0, (2002,))]).count()

@@ -1,12 +1,16 @@
 from collections import Counter
+from datetime import datetime
+from decimal import Decimal
 from itertools import product
 from operator import add, itemgetter
 from random import Random
 
+import numpy as np
 import pandas as pd
 import pytest
 
 import sparkjoins as sj
+from sparkjoins.spark import graph
 from tests import naive
 from tests.support import (
     NAN,
@@ -209,14 +213,23 @@ def timed_rows(seed, count):
 
 @pytest.mark.parametrize("direction", ["backward", "forward", "nearest"])
 @pytest.mark.parametrize(("tolerance", "allow_exact"), [(None, True), (3, False)])
-def test_asof_agrees_with_pandas_and_the_naive_join(sc, direction, tolerance, allow_exact):
+@pytest.mark.parametrize("limit", [0, "1m"])
+def test_asof_agrees_with_pandas_and_the_naive_join(sc, direction, tolerance, allow_exact, limit):
     left, right = timed_rows(1, 600), timed_rows(2, 500)
     options = {"direction": direction, "tolerance": tolerance, "allow_exact": allow_exact}
     inputs = sc.parallelize(left, 2), sc.parallelize(right, 3)
-    result = sj.asof_join(*inputs, left_time=0, right_time=0, num_partitions=3, **options, **TINY)
+    result = sj.asof_join(
+        *inputs,
+        left_time=0,
+        right_time=0,
+        num_partitions=2 if limit else 3,
+        broadcast_limit=limit,
+        **options,
+        **TINY,
+    )
     rows = result.collect()
     assert naive.bag(rows) == naive.bag(naive.asof(left, right, **options))
-    assert spilled(result)
+    assert spilled(result) == (sj.explain(result).metrics.rows_shuffled > 0) == (limit == 0)
     frames = [
         pd.DataFrame([(k, *v) for k, v in it], columns=["k", "t", name]).sort_values(
             "t", kind="stable"
@@ -226,6 +239,32 @@ def test_asof_agrees_with_pandas_and_the_naive_join(sc, direction, tolerance, al
     options["allow_exact_matches"] = options.pop("allow_exact")
     expected = pd.merge_asof(*frames, on="t", by="k", **options).fillna(-1)
     assert {v[1]: w[1] if w else -1 for _, (v, w) in rows} == dict(zip(expected.v, expected.w))
+
+
+def test_asof_uses_a_broadcast_as_it_is_and_breaks_ties_by_the_inputs_order(sc, monkeypatch):
+    def by_locality(rdd, tasks):
+        """As on a cluster, where a task reads the partitions that lie near it."""
+        fewer = graph.concatenated([graph.picked(rdd, [at]) for at in (2, 0, 1)]).coalesce(1)
+        return fewer, [[2, 0, 1]]
+
+    quotes = sc.parallelize([("X", (5, n)) for n in range(3)], 3).cache()
+    quotes.count()
+    with monkeypatch.context() as patch:
+        patch.setattr(graph, "coalesced", by_locality)
+        sent = sj.broadcast(quotes)
+    trades = sc.parallelize([("X", 5)], 2)
+    for direction, expected in (("backward", 2), ("forward", 0)):
+        with jobs_run(sc) as jobs:
+            result = sj.asof_join(trades, sent, left_time=int, right_time=0, direction=direction)
+        assert (jobs, shuffles_since(result)) == ([], 0)
+        assert result.collect() == [("X", (5, (5, expected)))]
+
+
+@pytest.mark.parametrize("tolerance", [float("inf"), Decimal("inf"), np.float32("inf")])
+def test_an_infinite_tolerance_is_none(sc, tolerance):
+    day, earlier = (sc.parallelize([(0, datetime(year, 1, 1))]) for year in (2020, 1900))
+    times = dict.fromkeys(["left_time", "right_time"], lambda it: it)
+    assert sj.asof_join(day, earlier, "inner", tolerance=tolerance, **times).count() == 1
 
 
 def test_asof_uses_many_tasks_for_one_key_and_looks_far_back(sc):

@@ -8,7 +8,8 @@ from operator import add
 import pytest
 
 from sparkjoins.kernels.joins.asof import AsOf
-from sparkjoins.kernels.joins.intervals import Bounds, IntervalJoin
+from sparkjoins.kernels.joins.interval_index import Bounds
+from sparkjoins.kernels.joins.intervals import IntervalJoin
 from sparkjoins.kernels.joins.multiway import Multiway
 from sparkjoins.kernels.joins.pairs import PairRule
 from sparkjoins.kernels.joins.rules import JoinRule
@@ -33,7 +34,11 @@ from sparkjoins.strategies.join import Join
 from tests.planning.support import MB, changed, scans, settings, side
 
 LARGE, SMALL, PLACED = side(4e6), side(1e3), side(4e6, layout="hash")
-HOT = side(4e6, common={7: KeyCount(9999, 3e6, 3e6 / 8)}, picks=[((7, n), 1.0) for n in range(99)])
+HOT = side(
+    4e6,
+    common={7: KeyCount(9999, 3e6, 3e6 / 8)},
+    picks=[(ordered.SampledRow(7, n, False), 1.0) for n in range(99)],
+)
 INNER = JoinRule.of("inner")
 
 
@@ -90,9 +95,9 @@ def test_cogroup_moves_only_what_is_not_in_place():
 @pytest.mark.parametrize(("rows", "strategy"), [(LARGE, "shuffle"), (HOT, "skew")])
 def test_a_hot_key_is_split_by_pairs_and_by_time(rows, strategy):
     many = settings(cores=16)
-    asof = AsOf(JoinRule.of("left"), list, "backward", None, True)
+    asof = AsOf(JoinRule.of("left"), list, "backward", None, True, list, "")
     assert grouping.plan_pairs(PairRule(None, None, True), scans(rows), many).strategy == strategy
-    assert ordered.plan_asof(asof, list, scans(rows, LARGE), many).strategy == strategy
+    assert ordered.plan_asof(asof, scans(rows, LARGE), many).strategy == strategy
 
 
 @pytest.mark.parametrize(
@@ -118,7 +123,10 @@ def test_a_star_shuffles_only_for_the_dimension_that_does_not_fit():
     names = ["fact", "large", "small"]
     links = [Link(name, "fact", Reader("", 0), False, False, False) for name in names[1:]]
     star = Star(links, [], True, NamedRows(tuple, names, [], None))
-    assert [len(it.other_keys) for it in star.samples_needed()] == [2, 0, 0]
+    assert [
+        len(it.other_keys)
+        for it in star.samples_needed(scans(LARGE, LARGE, SMALL, names=names), settings())
+    ] == [2, 0, 0]
     fact = changed(LARGE, replace(LARGE.stats, by_other_keys=(LARGE.stats,) * 2))
     plan = star.plan(scans(fact, LARGE, SMALL, names=names), settings())
     assert plan.reason.endswith("large (shuffled), small.")

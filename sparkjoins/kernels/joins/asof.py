@@ -12,25 +12,33 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import compress, count, repeat
-from operator import getitem, itemgetter
+from operator import and_, is_not, itemgetter
 from typing import Any
 
 from sparkjoins.errors import RecordError, show
 from sparkjoins.kernels.joins.rules import LEFT, RIGHT, JoinRule
+from sparkjoins.kernels.joins.table import MatchCounter
+from sparkjoins.kernels.joins.timeline import Timeline, items_at, timeline, timelines_of
 from sparkjoins.kernels.keys.ordering import comparing, present_flags, ranks_of
-from sparkjoins.kernels.rows.batch import Batch, Rows, concat
-from sparkjoins.kernels.rows.columns import collector_paused, each, lists_by_key, mapped
+from sparkjoins.kernels.rows.batch import Batch, Matched, Rows, concat
+from sparkjoins.kernels.rows.columns import (
+    collector_paused,
+    each,
+    lists_by_key,
+    mapped,
+    occurrences,
+)
 from sparkjoins.kernels.rows.pieces import Piece, pieces
 from sparkjoins.kernels.rows.records import Picker
 from sparkjoins.kernels.rows.sort import Cursor, sort_run
 from sparkjoins.kernels.rows.spill import Run, Scratch
-from sparkjoins.kernels.task import Side, as_run
+from sparkjoins.kernels.task import BroadcastSide, Side, as_run
 
 DIRECTIONS = ("backward", "forward", "nearest")
 
 _time, _position, _value = itemgetter(0), itemgetter(1), itemgetter(2)
+_times = itemgetter(0)
 _POSITION_BITS = 40
-_NO_TIMES: list[Any] = []
 _NOTHING = object()
 
 
@@ -47,17 +55,18 @@ def with_times(times: Picker, places: Iterator[int], batch: Batch) -> Batch:
 
 
 class Timelines:
-    """Each key's sorted times, and its values with a sentinel at each end for "no match"."""
+    """Each key's sorted times, with the row before each gap between them, or the row after it."""
 
-    def __init__(self, batch: Batch):
-        self.times = lists_by_key(batch.keys, batch.values)
-        self.values: dict[Any, list[Any]] = {}
+    def __init__(self, batch: Batch, looks_forward: bool):
+        self.by_key: dict[Any, Timeline] = {}
+        self.bytes_per_row = batch.size // max(len(batch), 1)
         with collector_paused(), comparing(list(map(_time, batch.values))):
-            for key, rows in self.times.items():
+            for key, rows in lists_by_key(batch.keys, batch.values).items():
                 rows.sort(key=_position)
                 rows.sort(key=_time)
-                self.values[key] = [_NOTHING, *map(_value, rows), _NOTHING]
-                rows[:] = map(_time, rows)
+                values = map(_value, rows)
+                items = (*values, _NOTHING) if looks_forward else (_NOTHING, *values)
+                self.by_key[key] = timeline(list(map(_time, rows)), items)
 
 
 @dataclass(frozen=True)
@@ -67,39 +76,62 @@ class AsOf:
     direction: str
     tolerance: Any  # as a rank
     allow_exact: bool
+    right_times: Picker
+    token: str  # names this join's timelines among what a worker keeps of a broadcast
 
     def __call__(self, sides: Sequence[Side], role: Any, scratch: Scratch) -> Iterator[Rows]:
+        if isinstance(broadcast := sides[RIGHT], BroadcastSide):
+            timelines = broadcast.derived(self.token, self._broadcast_timelines)
+            yield from each(partial(self.match, timelines, scratch), sides[LEFT])
+            return
         right = as_run(sides[RIGHT], scratch)
         if right.size <= scratch.table_bytes:
-            yield from each(partial(self.match, Timelines(concat(right))), sides[LEFT])
+            yield from each(
+                partial(self.match, self._timelines(concat(right)), scratch), sides[LEFT]
+            )
             return
         runs = [as_run(sides[LEFT], scratch), right]
         for piece, (left, right) in pieces(runs, scratch, self.rule.match_nulls, itemgetter(RIGHT)):
             if piece is Piece.ONE_KEY:
                 yield from self._sweep(left, right, scratch)
             else:
-                timelines = concat(right if piece is Piece.FITS else ())
-                yield from each(partial(self.match, Timelines(timelines)), left)
+                timelines = self._timelines(concat(right if piece is Piece.FITS else ()))
+                yield from each(partial(self.match, timelines, scratch), left)
 
-    def match(self, timelines: Timelines, batch: Batch) -> Rows:
+    def _timelines(self, timed: Batch) -> Timelines:
+        return Timelines(timed, self.direction == "forward")
+
+    def _broadcast_timelines(self, rows: Batch) -> Timelines:
+        """A broadcast holds the rows as they were given, and in their order."""
+        return self._timelines(with_times(self.right_times, count(), rows))
+
+    def match(self, timelines: Timelines, scratch: Scratch, batch: Batch) -> Rows:
         """Join left rows to timelines that include all that they could match."""
         picked = self.left_times(batch.values)
         left_ranks = ranks_of(picked)
-        times = mapped(timelines.times.get, batch.keys, repeat(_NO_TIMES))
-        for flags in (present_flags(picked, left_ranks), batch.matchable(self.rule.match_nulls)):
-            if flags is not None:
-                times = [own if flag else _NO_TIMES for own, flag in zip(times, flags)]
-        values = mapped(timelines.values.get, batch.keys, repeat([_NOTHING] * 2))
-        found = list(map(getitem, values, self._choose(left_ranks, times)))
-        matched = [value is not _NOTHING for value in found]
-        if all(matched):
-            return zip(batch.keys, zip(batch.values, found))
-        if self.rule.preserves(LEFT):
+        usable = present_flags(picked, left_ranks)
+        if (matchable := batch.matchable(self.rule.match_nulls)) is not None:
+            usable = list(map(and_, matchable, usable or matchable))
+        own = timelines_of(timelines.by_key, batch.keys, usable, _NOTHING)
+        found = self._find(own, left_ranks)
+        misses = occurrences(_NOTHING, found)
+        MatchCounter(scratch.counts).add(len(batch) - misses)
+        if misses and self.rule.preserves(LEFT):
             found = [self.rule.missing[RIGHT] if it is _NOTHING else it for it in found]
-            return zip(batch.keys, zip(batch.values, found))
-        return compress(zip(batch.keys, zip(batch.values, found)), matched)
+        elif misses:
+            matched = list(map(is_not, found, repeat(_NOTHING)))
+            batch, found = batch.select(matched), list(compress(found, matched))
+        return Matched(batch, found, timelines.bytes_per_row)
 
-    def _choose(self, left_ranks: list[Any], times: list[list[Any]]) -> list[int]:
+    def _find(self, timelines: list[Timeline], left_ranks: list[Any]) -> list[Any]:
+        is_forward = self.direction == "forward"
+        if self.tolerance is None and self.direction != "nearest":
+            bisect = bisect_left if is_forward == self.allow_exact else bisect_right
+            return items_at(timelines, left_ranks, bisect)
+        chosen = self._choose(left_ranks, list(map(_times, timelines)))
+        return [items[at - is_forward] for (_, items), at in zip(timelines, chosen)]
+
+    def _choose(self, left_ranks: list[Any], times: list[Sequence[Any]]) -> list[int]:
         """The position of each row's match, counted from 1, or 0 if it has none."""
         behind, ahead = (bisect_right, bisect_left)[:: 1 if self.allow_exact else -1]
         before: list[int] = []
@@ -144,12 +176,12 @@ class AsOf:
         for chunk in sort_run(right, scratch, right_ranks):
             window = concat([window, chunk])
             times = list(map(_time, window.values))
-            match = partial(self.match, Timelines(window))
+            match = partial(self.match, self._timelines(window), scratch)
             yield from each(match, cursor.take_all(times[-1], bisect_left))
             # Later rows can only want the row before the latest time, or its first or last row.
             first = bisect_left(times, times[-1])
             window = window.take(sorted({max(first - 1, 0), first, len(window) - 1}))
-        yield from each(partial(self.match, Timelines(window)), cursor.rest())
+        yield from each(partial(self.match, self._timelines(window), scratch), cursor.rest())
 
 
 def _distance(first: Any, second: Any) -> Any:

@@ -11,7 +11,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 
 from sparkjoins.kernels.joins.rules import LEFT, RIGHT, SIDES, JoinRule, LaneRole
-from sparkjoins.kernels.joins.table import Index, Table, input_name
+from sparkjoins.kernels.joins.table import Index, MatchCounter, Table, input_name
 from sparkjoins.kernels.rows.batch import Batch, Rows, concat, rebatched
 from sparkjoins.kernels.rows.columns import each
 from sparkjoins.kernels.rows.pieces import Piece, pieces
@@ -24,28 +24,35 @@ def join_lane(
 ) -> Iterator[Rows]:
     """The joined rows, in lazy chunks that must be read in order."""
     rule = rule.for_role(role)
+    counted = RIGHT if isinstance(sides[LEFT], BroadcastSide) else LEFT
+    counter: MatchCounter | None = MatchCounter(scratch.counts, counted)
+    if role is not None:
+        counter = MatchCounter(scratch.counts, counted, role.left_copies) if role.pairs else None
     for build in SIDES:
         build_side, probe_side = sides[build], sides[1 - build]
         if isinstance(build_side, BroadcastSide):
-            return each(table_of(build_side, build, rule).probe, probe_side)
+            return each(_table_of(build_side, build, rule, counter).probe, probe_side)
         is_small = isinstance(build_side, Run) and build_side.size <= scratch.table_bytes
         if is_small and isinstance(probe_side, LocalSide) and not any(rule.unique):
-            return probe_all(
-                Table(Index(concat(build_side), rule.match_nulls), build, rule), probe_side
-            )
+            index = Index(concat(build_side), rule.match_nulls)
+            return probe_all(Table(index, build, rule, counter), probe_side)
     runs = as_runs(sides, scratch)
     validate(runs, rule, scratch)
-    return hash_join(runs, rule, scratch)
+    return hash_join(runs, rule, scratch, counter)
 
 
-def table_of(broadcast: BroadcastSide, side: int, rule: JoinRule) -> Table:
+def _table_of(
+    broadcast: BroadcastSide, side: int, rule: JoinRule, counter: MatchCounter | None
+) -> Table:
     index = Index.of(broadcast, rule.match_nulls)
     if rule.unique[side]:
         index.require_unique(input_name(side))
-    return Table(index, side, rule)
+    return Table(index, side, rule, counter)
 
 
-def hash_join(runs: Sequence[Run], rule: JoinRule, scratch: Scratch) -> Iterator[Rows]:
+def hash_join(
+    runs: Sequence[Run], rule: JoinRule, scratch: Scratch, counter: MatchCounter | None = None
+) -> Iterator[Rows]:
     for piece, parts in pieces(runs, scratch, rule.match_nulls, needed=min):
         # Counts are exact, so unlike sizes they give the same order of rows on every run.
         build = LEFT if parts[LEFT].rows < parts[RIGHT].rows else RIGHT
@@ -55,14 +62,17 @@ def hash_join(runs: Sequence[Run], rule: JoinRule, scratch: Scratch) -> Iterator
             for side in filter(rule.preserves, SIDES):
                 yield from (rule.unmatched_rows(side, batch) for batch in parts[side])
         elif piece is Piece.FITS:
-            table = Table(Index(concat(parts[build]), rule.match_nulls), build, rule)
+            table = Table(Index(concat(parts[build]), rule.match_nulls), build, rule, counter)
             yield from probe_all(table, parts[1 - build])
             del table
         else:
-            yield from _nested_loop(parts, build, rule.without_unpaired(1 - build), scratch)
+            loops = {build: rule.without_unpaired(1 - build)}
             if rule.tracks_matches(1 - build):
                 # A second loop with the roles swapped spares a flag for every probe row.
-                yield from _nested_loop(parts, 1 - build, rule.only_unpaired(1 - build), scratch)
+                loops[1 - build] = rule.only_unpaired(1 - build)
+            for side, own in loops.items():
+                is_counted = side == LEFT or LEFT not in loops
+                yield from _nested_loop(parts, side, own, scratch, counter if is_counted else None)
 
 
 def probe_all(table: Table, batches: Iterable[Batch]) -> Iterator[Rows]:
@@ -71,12 +81,13 @@ def probe_all(table: Table, batches: Iterable[Batch]) -> Iterator[Rows]:
 
 
 def _nested_loop(
-    runs: Sequence[Run], build: int, rule: JoinRule, scratch: Scratch
+    runs: Sequence[Run], build: int, rule: JoinRule, scratch: Scratch, counter: MatchCounter | None
 ) -> Iterator[Rows]:
     if not (rule.pairs or rule.tracks_matches(build)):
         return
     for block in rebatched(runs[build], scratch.table_bytes // 2):
-        table = Table(Index(block, rule.match_nulls), build, rule)
+        table = Table(Index(block, rule.match_nulls), build, rule, counter)
+        counter = counter if build == LEFT else None  # or each block would count the probes again
         for batch in runs[1 - build]:
             yield table.probe(batch)
             if table.is_settled:

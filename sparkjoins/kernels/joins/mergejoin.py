@@ -16,9 +16,15 @@ from typing import Any
 from sparkjoins.errors import KeyOrderError
 from sparkjoins.kernels.joins.hashjoin import hash_join, probe_all, validate
 from sparkjoins.kernels.joins.rules import LEFT, RIGHT, SIDES, JoinRule
-from sparkjoins.kernels.joins.table import Index, Table
+from sparkjoins.kernels.joins.table import Index, MatchCounter, Table
 from sparkjoins.kernels.keys.equality import PLAIN
-from sparkjoins.kernels.keys.ordering import are_ranks, key_ranks, rank, require_chain
+from sparkjoins.kernels.keys.ordering import (
+    are_ranks,
+    key_ranks,
+    ordering_keys,
+    rank,
+    require_chain,
+)
 from sparkjoins.kernels.rows.batch import Batch, Rows
 from sparkjoins.kernels.rows.sort import Cursor, frontier, sort_run
 from sparkjoins.kernels.rows.spill import Run, Scratch
@@ -42,14 +48,15 @@ def merge_lane(
 ) -> Iterator[Rows]:
     runs = as_runs(sides, scratch)
     validate(runs, rule, scratch)
-    return merge_join(runs, rule, scratch, rejects_unordered)
+    with ordering_keys():
+        yield from merge_join(runs, rule, scratch, rejects_unordered)
 
 
 def merge_join(
     runs: Sequence[Run], rule: JoinRule, scratch: Scratch, rejects_unordered: bool = True
 ) -> Iterator[Rows]:
     """Join in key order. Unless `rejects_unordered`, keys that have no order finish by hash."""
-    joined = [0, 0]
+    joined, counter = [0, 0], MatchCounter(scratch.counts)
     try:
         runs = [sort_by_key(run, scratch) for run in runs]
         cursors = [Cursor(run) for run in runs]
@@ -57,8 +64,8 @@ def merge_join(
             limit = frontier(cursors)
             window = [cursor.take(limit, bisect_left) for cursor in cursors]
             at_limit = [scratch.run(cursor.take_all(limit, bisect_right)) for cursor in cursors]
-            yield _join_window(window, rule)
-            yield from hash_join(at_limit, rule, scratch)
+            yield _join_window(window, rule, counter)
+            yield from hash_join(at_limit, rule, scratch, counter)
             joined = [cursor.taken for cursor in cursors]
         for side in filter(rule.preserves, SIDES):
             yield from (rule.unmatched_rows(side, batch) for batch in cursors[side].rest())
@@ -66,15 +73,18 @@ def merge_join(
         if rejects_unordered:
             raise
         rest = [scratch.run(_after(run, count)) for run, count in zip(runs, joined)]
-        yield from hash_join(rest, rule, scratch)
+        yield from hash_join(rest, rule, scratch, counter)
 
 
-def _join_window(window: Sequence[Batch], rule: JoinRule) -> Rows:
+def _join_window(window: Sequence[Batch], rule: JoinRule, counter: MatchCounter) -> Rows:
     # Probe order is output order, so a side whose rows are emitted unpaired must be the probe.
     probe = RIGHT if rule.tracks_matches(RIGHT) and not rule.tracks_matches(LEFT) else LEFT
     build = 1 - probe
     index = Index(window[build], rule.match_nulls)
-    rows = Table(index, build, rule.without_unpaired(build)).probe(window[probe])
+    table = Table(index, build, rule.without_unpaired(build), counter)
+    if build == LEFT:  # whose matches are counted once the probes are over
+        return chain.from_iterable(probe_all(table, [window[probe]]))
+    rows = table.probe(window[probe])
     if not rule.tracks_matches(build):
         return rows
     table = Table(index, build, rule.only_unpaired(build))

@@ -30,11 +30,17 @@ class Wide(NamedTuple):
     keys: Sequence[Any]
     columns: list[Sequence[Any]]
 
+    def extended(self, rows: Sequence[int], column: Sequence[Any]) -> Wide:
+        """The rows at these positions, with one more column."""
+        if rows == range(len(self.keys)):
+            return Wide(self.keys, [*self.columns, column])
+        return Wide(gather(self.keys, rows), [*(gather(it, rows) for it in self.columns), column])
+
 
 def look_up(
     wide: Wide, keys: Sequence[Any], index: Index, is_outer: bool, missing: Any
 ) -> Iterable[Wide]:
-    """The rows with one more column. If `keeps`, a row with no match stays, with `missing`."""
+    """The rows with one more column. If `is_outer`, a row with no match stays, with `missing`."""
     if index.values is None:
         return _look_up_duplicates(wide, keys, index, is_outer, missing)
     if is_outer:
@@ -49,12 +55,11 @@ def look_up(
 def _look_up_duplicates(
     wide: Wide, keys: Sequence[Any], index: Index, is_outer: bool, missing: Any
 ) -> Iterator[Wide]:
-    lists = index.matches(keys, is_outer, missing)
+    lists = index.matches(keys, [missing] * is_outer)
     own = (row for row, values in enumerate(lists) for _ in values)
     matches = chain.from_iterable(lists)
     while rows := list(islice(own, _MAX_ROWS_AT_ONCE)):
-        found = list(islice(matches, len(rows)))
-        yield Wide(gather(wide.keys, rows), [*(gather(it, rows) for it in wide.columns), found])
+        yield wide.extended(rows, list(islice(matches, len(rows))))
 
 
 class SplitInput(NamedTuple):

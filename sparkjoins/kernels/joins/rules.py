@@ -39,6 +39,7 @@ class LaneRole(NamedTuple):
     pairs: bool
     unpaired: tuple[int, ...]  # the sides whose unpaired rows it may emit
     name: str = ""  # tells apart two lanes that do the same
+    left_copies: int = 1  # the lanes of this role that each left row goes to
 
 
 @dataclass(frozen=True)

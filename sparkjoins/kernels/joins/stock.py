@@ -14,7 +14,7 @@ from typing import Any
 
 from sparkjoins.kernels.joins.groups import SpilledValues, Values
 from sparkjoins.kernels.joins.rules import LEFT, RIGHT, JoinRule
-from sparkjoins.kernels.joins.table import Index, Table
+from sparkjoins.kernels.joins.table import Index, MatchCounter, Table
 from sparkjoins.kernels.rows.batch import Batch, Rows, concat
 from sparkjoins.kernels.rows.columns import collector_paused, consume, each, gather, lists_by_key
 from sparkjoins.kernels.rows.pieces import Piece, large_pieces
@@ -27,9 +27,10 @@ def join(how: str, sides: Sequence[Side], scratch: Scratch) -> Iterator[Rows]:
     rule = JoinRule.of(how)
     for piece, (left, right) in large_pieces(as_runs(sides, scratch), scratch):
         if piece is Piece.ONE_KEY:
+            MatchCounter(scratch.counts).add(left.rows if right.rows else 0)
             yield from _join_one_key(left, right, rule)
             continue
-        yield from _probed(each(_clustered, each(_loaded, [left])), right, rule)
+        yield from _probed(each(_clustered, each(_loaded, [left])), right, rule, scratch)
 
 
 def join_unique_left(how: str, sides: Sequence[Side], scratch: Scratch) -> Iterator[Rows]:
@@ -37,12 +38,12 @@ def join_unique_left(how: str, sides: Sequence[Side], scratch: Scratch) -> Itera
     left, right = sides[LEFT], as_run(sides[RIGHT], scratch)
     if right.size > scratch.table_bytes:
         return join(how, [left, right], scratch)
-    return _probed(left, right, JoinRule.of(how))
+    return _probed(left, right, JoinRule.of(how), scratch)
 
 
-def _probed(left: Iterable[Batch], right: Run, rule: JoinRule) -> Iterator[Rows]:
+def _probed(left: Iterable[Batch], right: Run, rule: JoinRule, scratch: Scratch) -> Iterator[Rows]:
     built = _clustered(_loaded(right)) if rule.tracks_matches(RIGHT) else _loaded(right)
-    table = Table(Index(built, None), RIGHT, rule)
+    table = Table(Index(built, None), RIGHT, rule, MatchCounter(scratch.counts))
     yield from each(table.probe, left)
     yield table.unpaired_rows()
 
@@ -88,13 +89,21 @@ def cogroup(sides: Sequence[Side], scratch: Scratch) -> Iterator[tuple[list[Any]
 
 def merge_groups(run: Run, scratch: Scratch) -> Iterator[dict[Any, Values]]:
     """Some keys at a time, from rows whose values are sequences."""
+
+    def counted(batch: Batch) -> Batch:
+        lengths = list(map(len, batch.values))
+        scratch.counts["rows_received"] += sum(lengths) - len(batch)
+        scratch.majority.watch_groups(batch, lengths)
+        return batch
+
     for piece, (part,) in large_pieces([run], scratch):
+        batches = each(counted, part)
         if piece is Piece.ONE_KEY and _is_external(part, scratch):
-            values = scratch.run(chain.from_iterable(each(_flattened, part, repeat(scratch))))
+            values = scratch.run(chain.from_iterable(each(_flattened, batches, repeat(scratch))))
             yield {next(iter(part)).keys[0]: SpilledValues(values, values.rows)}
             continue
         lists: defaultdict[Any, Values] = defaultdict(list)
-        for batch in part:
+        for batch in batches:
             with collector_paused():
                 consume(map(list.extend, gather(lists, batch.keys), batch.values))
         yield lists

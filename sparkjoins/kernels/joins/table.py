@@ -14,12 +14,12 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import chain, compress, repeat
-from typing import Any
+from typing import Any, NamedTuple
 
 from sparkjoins.errors import DuplicateKeyError, show
 from sparkjoins.kernels.joins.rules import LEFT, RIGHT, SIDE_NAMES, JoinRule
 from sparkjoins.kernels.rows.batch import Batch, Matched, Rows
-from sparkjoins.kernels.rows.columns import gather, lists_by_key, mapped
+from sparkjoins.kernels.rows.columns import gather, lists_by_key, mapped, occurrences
 from sparkjoins.kernels.task import BroadcastSide
 
 _PADDING = (0,)
@@ -62,9 +62,9 @@ class Index:
     def _lists(self) -> dict[Any, list[Any]]:
         return lists_by_key(self._keys, self._matchable(self.batch.values))
 
-    def matches(self, keys: Sequence[Any], is_outer: bool, missing: Any) -> list[list[Any]]:
-        """Each key's values. If `keeps`, a key with none has `missing`."""
-        return mapped(self._lists.get, keys, repeat([missing] if is_outer else []))
+    def matches(self, keys: Sequence[Any], otherwise: list[Any]) -> list[list[Any]]:
+        """Each key's values."""
+        return mapped(self._lists.get, keys, repeat(otherwise))
 
     def require_unique(self, owner: str) -> None:
         if self.values is None:
@@ -88,14 +88,30 @@ def input_name(side: int) -> str:
     return f"the {SIDE_NAMES[side]} input"
 
 
+class MatchCounter(NamedTuple):
+    """Counts the rows of one side that have a match: the left, unless that is broadcast."""
+
+    counts: Counter[str]
+    side: int = LEFT
+    copies: int = 1  # of each such row, among all the lanes
+
+    def add(self, rows: int) -> None:
+        self.counts["rows_matched"] += round(rows / self.copies)
+
+
 class Table:
     """The build side of a hash join: an index, a join rule, and the positions matched so far."""
 
-    def __init__(self, index: Index, side: int, rule: JoinRule):
+    def __init__(
+        self, index: Index, side: int, rule: JoinRule, counter: MatchCounter | None = None
+    ):
         self._index = index
         self._side = side
         self._rule = rule
         self._matched: set[int] = {0}
+        self._probe_counter = counter if counter and counter.side != side else None
+        self._build_counter = counter if counter and counter.side == side else None
+        self._marks_build = rule.tracks_matches(side) or self._build_counter is not None
         self._is_direct = (
             side == RIGHT and rule.pairs and not (rule.where or rule.tracks_matches(RIGHT))
         )
@@ -126,8 +142,9 @@ class Table:
         if rule.where:
             return chain.from_iterable(self._probe_where(batch))
         found = mapped(index.last.get, batch.keys, repeat(0))
-        if rule.tracks_matches(self._side):
+        if self._marks_build:
             self._matched.update(found)
+        self._count(len(found) - found.count(0))
         if not rule.pairs:
             return rule.unpaired_rows(probe_side, batch, found)
         if len(index.last) < index.count:
@@ -136,11 +153,18 @@ class Table:
             batch, found = batch.select(found), list(filter(None, found))
         return self._pairs(batch.keys, batch.values, found)
 
+    def _count(self, matched_probes: int) -> None:
+        if self._probe_counter:
+            self._probe_counter.add(matched_probes)
+
     def _probe_duplicates(self, batch: Batch) -> Rows:
         """Probe when build keys repeat. A loop beats C iterators here, which are slow to set up."""
         keys, index, is_padded = batch.keys, self._index, self._rule.preserves(1 - self._side)
         if self._side == RIGHT:
-            lists = index.matches(keys, is_padded, self._rule.missing[RIGHT])
+            padding = [self._rule.missing[RIGHT]] * is_padded
+            lists = index.matches(keys, padding)
+            if self._is_direct:
+                self._count(len(lists) - occurrences(padding, lists))
             return ((key, (v, w)) for key, v, ws in zip(keys, batch.values, lists) for w in ws)
         groups = mapped(index.groups.get, keys, repeat(_PADDING * is_padded))
         build_keys, lefts = self._keys, self._values
@@ -154,11 +178,20 @@ class Table:
         found: Sequence[Any]
         if self._rule.preserves(LEFT):
             found = mapped(table.get, batch.keys, repeat(self._rule.missing[RIGHT]))
+            absent = occurrences(self._rule.missing[RIGHT], found)
+            if absent and self._holds_missing:
+                absent = mapped(table.__contains__, batch.keys).count(False)
+            self._count(len(batch) - absent)
         else:
             found, flags = self._index.find(batch.keys)
             batch = batch.select(flags)
+            self._count(len(batch))
         build = self._index.batch
         return Matched(batch, found, build.size // max(len(build), 1))
+
+    @cached_property
+    def _holds_missing(self) -> bool:
+        return bool(occurrences(self._rule.missing[self._side], self._index.batch.values))
 
     def _pairs(self, keys: Iterable[Any], values: Iterable[Any], positions: Sequence[int]) -> Rows:
         built = map(self._values.__getitem__, positions)
@@ -173,19 +206,19 @@ class Table:
 
     def _probe_where(self, batch: Batch) -> Iterator[Rows]:
         rule, probe_side, groups = self._rule, 1 - self._side, self._index.groups
-        tracks_build = rule.tracks_matches(self._side)
         matched = []
         for key, value in batch.rows():
             passing = self._passing(groups.get(key, ()), value)
-            if not (rule.pairs or tracks_build):
+            if not (rule.pairs or self._marks_build):
                 matched.append(any(passing))
                 continue
             kept = list(passing)
             matched.append(bool(kept))
-            if tracks_build:
+            if self._marks_build:
                 self._matched.update(kept)
             if rule.pairs and (kept or rule.preserves(probe_side)):
                 yield self._pairs(repeat(key), repeat(value), kept or _PADDING)
+        self._count(matched.count(True))
         if not rule.pairs:
             yield rule.unpaired_rows(probe_side, batch, matched)
 
@@ -198,12 +231,13 @@ class Table:
 
     def unpaired_rows(self) -> Rows:
         """The build side's unpaired rows. The output of every probe must have been read first."""
-        if not self._rule.tracks_matches(self._side):
+        if not self._marks_build:
             return ()
         build = self._index.batch
         positions: Iterable[int | None] = range(1, len(build) + 1)
-        if not self._rule.where:
+        if not self._rule.where and len(self._index.last) < self._index.count:
             positions = mapped(self._index.last.get, build.keys)
-        return self._rule.unpaired_rows(
-            self._side, build, map(self._matched.__contains__, positions)
-        )
+        flags = list(map(self._matched.__contains__, positions))
+        if self._build_counter:
+            self._build_counter.add(flags.count(True))
+        return self._rule.unpaired_rows(self._side, build, flags)

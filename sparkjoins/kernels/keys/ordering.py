@@ -279,6 +279,15 @@ def comparing(*rank_lists: Sequence[Any]) -> Iterator[None]:
         raise
 
 
+@contextmanager
+def ordering_keys() -> Iterator[None]:
+    """Join keys, unlike times and bounds, can do without an order, so their error says how."""
+    try:
+        yield
+    except KeyOrderError as error:
+        raise KeyOrderError(f"{error} Or use shuffle_join, which needs no order.") from None
+
+
 def _compare(first: Any, second: Any) -> int:
     try:
         return -1 if first < second else 1
@@ -289,8 +298,7 @@ def _compare(first: Any, second: Any) -> int:
 def _raise_unordered(*ranks: Any) -> NoReturn:
     first, second = (f"{show(it)} ({type(it).__name__})" for it in map(_unwrapped, ranks))
     raise KeyOrderError(
-        f"{first} and {second} cannot be put in order. Convert them to one ordered type. If they "
-        "are join keys, shuffle_join needs no order."
+        f"{first} and {second} cannot be put in order. Convert them to one ordered type."
     ) from None
 
 

@@ -16,7 +16,12 @@ from typing import Any, Union
 from sparkjoins.errors import KeyOrderError
 from sparkjoins.kernels.keys.equality import ATOMIC
 from sparkjoins.kernels.keys.hashing import mixed, spark_hashes, stable_hashes
-from sparkjoins.kernels.keys.ordering import comparing, key_ranks, may_equal_unordered
+from sparkjoins.kernels.keys.ordering import (
+    comparing,
+    key_ranks,
+    may_equal_unordered,
+    ordering_keys,
+)
 from sparkjoins.kernels.rows.batch import Batch
 from sparkjoins.kernels.rows.columns import mapped, whole
 
@@ -76,7 +81,7 @@ class RangePlacement:
     def slots(self, batch: Batch) -> list[int]:
         ranks = key_ranks(batch)
         try:
-            with comparing(self.bounds, ranks):
+            with ordering_keys(), comparing(self.bounds, ranks):
                 return whole(list(map(bisect_left, repeat(self.bounds), ranks)), len(ranks))
         except KeyOrderError:
             if self.rejects_unordered:
@@ -93,7 +98,8 @@ class RangePlacement:
             return bisect_left(self.bounds, rank)
         except TypeError:
             if self.has_loose_bounds or may_equal_unordered(rank):
-                with comparing(self.bounds, [rank]):  # its equal may lie in any range
+                # Its equal may lie in any range.
+                with ordering_keys(), comparing(self.bounds, [rank]):
                     raise
             return 0
 

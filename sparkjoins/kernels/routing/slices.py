@@ -14,7 +14,7 @@ from itertools import repeat
 from operator import itemgetter, ne
 from typing import Any
 
-from sparkjoins.kernels.joins.intervals import Bounds
+from sparkjoins.kernels.joins.interval_index import Bounds
 from sparkjoins.kernels.keys.ordering import comparing, present_flags, ranks_of
 from sparkjoins.kernels.routing.router import Routed
 from sparkjoins.kernels.rows.batch import Batch

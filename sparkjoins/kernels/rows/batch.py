@@ -128,6 +128,9 @@ class Matched:
     def __iter__(self) -> Iterator[tuple[Any, Any]]:
         return zip(self._left.keys, zip(self._left.values, self._rights))
 
+    def __len__(self) -> int:
+        return len(self._left)
+
     def as_batch(self) -> Batch:
         left = self._left
         size = left.size + self._bytes_per_right * len(left)

@@ -23,20 +23,10 @@ from sparkjoins.kernels.rows.splitters import (
     Column,
     Split,
     is_array,
-    named_rows,
     split_tuples,
     splitter_for,
 )
 from sparkjoins.missing import MISSING
-
-__all__ = [
-    "interleaved",
-    "named_rows",
-    "put_together",
-    "take_apart",
-    "take_apart_split",
-    "width_of",
-]
 
 _ABSENT = {type(None), type(MISSING)}
 _SEQUENCES: set[type] = {list, tuple}

@@ -10,8 +10,8 @@ import gc
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from itertools import chain
-from operator import itemgetter
+from itertools import chain, repeat
+from operator import is_, itemgetter
 from typing import Any, Callable, TypeVar
 
 T = TypeVar("T")
@@ -50,6 +50,11 @@ def gather(container: Any, keys: Sequence[Any]) -> Sequence[Any]:
         return [container[key] for key in keys]
     found: Sequence[Any] = itemgetter(*keys)(container)
     return found
+
+
+def occurrences(item: Any, items: Iterable[Any]) -> int:
+    """By identity, since values are never compared."""
+    return sum(map(is_, items, repeat(item)))
 
 
 def consume(steps: Iterable[Any]) -> None:

@@ -11,7 +11,7 @@ from operator import attrgetter, itemgetter
 from typing import Any, Callable, Union
 
 from sparkjoins.errors import RecordError, show
-from sparkjoins.kernels.keys.equality import OPAQUE
+from sparkjoins.kernels.keys.equality import OPAQUE, PLAIN
 from sparkjoins.kernels.rows.batch import Batch, Batches, Matched
 from sparkjoins.kernels.rows.columns import collector_paused, each, whole
 from sparkjoins.kernels.rows.sizing import chunked
@@ -113,7 +113,8 @@ class Reader:
 
     def batch(self, records: Sequence[Any], size: int) -> Batch:
         if self.on is not None:
-            batch = Batch(select(records, self.on, self.name), list(records), size)
+            key_class = PLAIN if self.on in ([], ()) else None
+            batch = Batch(select(records, self.on, self.name), list(records), size, key_class)
         else:
             with collector_paused():
                 batch = Batch(*self._unzip(records), size)

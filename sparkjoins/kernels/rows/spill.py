@@ -9,6 +9,7 @@ from __future__ import annotations
 import pickle
 import tempfile
 import weakref
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import chain, groupby, starmap
 from typing import IO, Any, Callable
@@ -17,6 +18,8 @@ from sparkjoins.errors import SpillError
 from sparkjoins.kernels.keys.equality import ATOMIC
 from sparkjoins.kernels.rows.batch import Batch
 from sparkjoins.kernels.rows.blocks import Block, BucketWriter, Dumps, Encoder, decoded, in_chunks
+from sparkjoins.kernels.rows.columns import each
+from sparkjoins.kernels.rows.counters import MajorityKey
 
 # Rows are handled in chunks that stay in the processor's cache.
 CHUNK_BYTES = 1 << 20
@@ -40,6 +43,8 @@ class Scratch:
         self.table_bytes = max(1, memory_limit // 3)
         self.chunk_bytes = max(1, min(CHUNK_BYTES, memory_limit // 16))
         self.bytes_spilled = 0
+        self.counts: Counter[str] = Counter()
+        self.majority = MajorityKey()  # of the blocks that its runs decode
         self._directory = directory
         self._waiting_limit = memory_limit // 3
         self._waiting = 0
@@ -156,4 +161,5 @@ class Run:
                 yield from items
             else:
                 # Small batches leave room in the cache for the table that they probe.
-                yield from decoded(in_chunks(items, self._scratch.chunk_bytes // 4))
+                batches = decoded(in_chunks(items, self._scratch.chunk_bytes // 4))
+                yield from each(self._scratch.majority.watch, batches)

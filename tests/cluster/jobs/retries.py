@@ -57,7 +57,7 @@ def calls(sc, partitions):
             one,
             left_time=lambda v: v[0] if v[0] % 2 else None,
             right_time=0,
-            **count,
+            **moved,
         ),
         "interval_join": lambda: sj.interval_join(
             changing(sc, partitions, rows=10 * ROWS),
@@ -99,6 +99,12 @@ def calls(sc, partitions):
         lambda: sj.star_join(facts, {"one": sj.Dimension(one, left_on=0)}, **moved).map(
             lambda row: row.fact[1][0]
         ),
+        range(10 * ROWS),
+    )
+    versioned = sj.Dimension(one, left_on=0, at=lambda row: row[1][0], valid_from=0, valid_to=1)
+    yield (
+        "versions",
+        lambda: sj.star_join(facts, {"one": versioned}, **moved).map(lambda row: row.fact[1][0]),
         range(10 * ROWS),
     )
 
