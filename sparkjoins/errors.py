@@ -59,7 +59,10 @@ def show(thing: object, width: int = 160) -> str:
     >>> show(("a\\nb", 1))
     "('a\\\\nb', 1)"
     """
-    text = printable(_BRIEF.repr(thing))
+    try:
+        text = printable(_BRIEF.repr(thing))
+    except ValueError:  # Python refuses to print an integer of thousands of digits
+        text = f"<{type(thing).__name__}>"
     return text if len(text) <= width else text[: width - 3] + "..."
 
 

@@ -161,7 +161,7 @@ def sort_by_key(rdd: RDD[Any], ascending: Any, numPartitions: Any, keyfunc: Any)
     """
     count = _target(rdd, numPartitions, None).numPartitions
     if count == 1 or not rdd.getNumPartitions() or not runs_python(rdd):
-        raise LeftToStock("its input is computed once at most")
+        raise LeftToStock("only its shuffle can be made faster")
     settings = settings_of(rdd.context, Options())
     reader = Reader("the input", None, Pairs.UNPACKED, must_hash=False)
     scan = Scan(0, "input 1", Properties(rdd.getNumPartitions()))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import os
 import sys
 from collections.abc import Iterator, Sequence
@@ -9,7 +10,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from types import FrameType
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from sparkjoins.errors import printable
 from sparkjoins.execution.metrics import Metrics
@@ -29,6 +30,7 @@ class InputRecord(NamedTuple):
     name: str
     metrics: Metrics | None  # of its reading
     known_rows: int | None  # if a job at the call has counted them
+    is_narrowed: bool  # whether Spark skips some of its rows, which are then not counted
     computation: object | None  # the same for inputs that run the same uncached functions
 
 
@@ -81,9 +83,10 @@ def frames_to_user() -> int:
 
 
 def _frames_up_to_user() -> list[FrameType]:
-    frames = [sys._getframe(1)]
+    frames = [cast(FrameType, inspect.currentframe())]
     while _package(frames[-1]) in _LIBRARIES and frames[-1].f_back:
         frames.append(frames[-1].f_back)
+    del frames[0]  # this frame, which would form a cycle that holds all the others
     return frames
 
 
@@ -94,7 +97,7 @@ def _package(frame: FrameType) -> str:
 def _site(frame: FrameType) -> Site:
     path = frame.f_code.co_filename
     # IPython compiles each cell under the name of a temporary file.
-    shell = frame.f_globals.get("get_ipython", lambda: None)()
+    shell = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
     name_of = getattr(getattr(shell, "compile", None), "format_code_name", lambda path: None)
     cell = name_of(path)
     return Site(cell[1] if cell else _shortened(path), frame.f_lineno)

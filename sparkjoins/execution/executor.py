@@ -118,10 +118,12 @@ class Executor:
 
     def _record(self, root: KeyedOperator, strategy: str = "shuffle") -> None:
         inputs = []
+        skipping = [*root.find(PushedFilter), *root.find(PrunePartitions)]
         for scan, source in zip(self.scans, self.sources):
             rows = round(scan.stats.rows) if scan.stats.basis is Basis.EXACT else None
+            is_narrowed = any(it.scan.position == scan.position for it in skipping)
             computation = source.metrics and computation_of(source.origin)
-            inputs.append(InputRecord(scan.name, source.metrics, rows, computation))
+            inputs.append(InputRecord(scan.name, source.metrics, rows, is_narrowed, computation))
         joins = [it for it in root.find(KeyedOperator) if it.operator.counts_matches]
         matched_side = None
         if joins and len(inputs) == 2:

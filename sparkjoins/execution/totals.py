@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field, fields
+from math import ceil
 from typing import Any, NamedTuple
 
 from sparkjoins.execution.calls import Call, InputRecord, PlanRecord
@@ -100,11 +101,14 @@ def rows_of(given: InputRecord) -> int | None:
 def _add_matches(totals: Totals, plan: PlanRecord) -> None:
     found = totals.amounts["rows_out"]
     if plan.matched_side is not None:
-        name = plan.inputs[plan.matched_side].name
-        found = _added(plan.metrics, "rows_matched")["rows_matched"]
-        totals.matchable[name] = totals.rows_in[name]
-        totals.matched[name] = min(found, totals.rows_in[name])
-    totals.fruitless = int(not found and all(totals.rows_in[it.name] for it in plan.inputs))
+        given = plan.inputs[plan.matched_side]
+        # Each copy of a hot key's row counts as a fraction, and some copies may meet no row.
+        found = ceil(round(_added(plan.metrics, "rows_matched")["rows_matched"], 6))
+        if not given.is_narrowed:
+            totals.matchable[given.name] = totals.rows_in[given.name]
+            totals.matched[given.name] = min(found, totals.rows_in[given.name])
+    has_rows = all(it.is_narrowed or totals.rows_in[it.name] for it in plan.inputs)
+    totals.fruitless = int(has_rows and not found)
 
 
 def _add_loads(totals: Totals, stages: Iterable[list[Report]]) -> None:

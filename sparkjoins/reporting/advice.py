@@ -77,7 +77,7 @@ def _no_match(call: str, totals: Totals) -> str | None:
         return None
     return (
         f"{call} matched nothing, although each input had rows. sj.diagnose(left, right) shows "
-        "how the keys differ."
+        "whether the keys differ, and how."
     )
 
 

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
 from functools import lru_cache
 from itertools import takewhile
 from struct import Struct
@@ -34,6 +34,7 @@ from sparkjoins.spark.imports import (
 Compute = Callable[[int, Iterable[Any]], Iterable[Any]]
 
 _MOST_LAG_MILLISECONDS = 500
+_CALL_SITE = "callSite.short"
 _KEY_KEEPERS = ("RDD.mapValues.", "RDD.flatMapValues.", "RDD.filter.")
 
 
@@ -215,10 +216,17 @@ def as_pickles(frames: RDD[bytes]) -> RDD[Any]:
 @contextmanager
 def naming_stages(sc: SparkContext, name: str | None) -> Iterator[None]:
     """Spark's UI gives this name to the jobs that the block runs, and to the shuffles it makes."""
-    site: Any = SCCallSiteSync(sc) if name else nullcontext()
-    site._call_site = name
-    with site:
+    if name is None:
         yield
+        return
+    previous: Any = sc.getLocalProperty(_CALL_SITE)
+    site = SCCallSiteSync(sc)  # or else an action in the block would name the job after us
+    site._call_site = name
+    try:
+        with site:
+            yield
+    finally:
+        sc.setLocalProperty(_CALL_SITE, previous)
 
 
 def own_serializer(sc: SparkContext) -> Any:

@@ -36,6 +36,6 @@ def test_links_lead_somewhere(page):
 
 
 def test_the_reference_names_everything_public():
-    pages = ("api", "layouts", "operators", "tables", "unchanged")
+    pages = ("api", "layouts", "operators", "report", "tables", "unchanged")
     reference = "".join(text_of(ROOT / f"docs/{name}.md") for name in pages)
     assert [name for name in sj.__all__ if name.lower() not in reference.lower()] == []

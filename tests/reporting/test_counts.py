@@ -4,8 +4,10 @@ import gc
 import json
 import sys
 import weakref
+from decimal import Decimal
 from operator import add
 
+import numpy as np
 import pytest
 from pyspark import TaskContext
 
@@ -52,6 +54,38 @@ def test_a_left_row_that_is_copied_to_many_tasks_matches_once(sc):
     left = sc.parallelize([(0, n) for n in range(300)] + [(n, n) for n in range(1, 101)], 4)
     sj.skew_join(left, sc.range(300, numSlices=4).keyBy(lambda n: 0), num_partitions=4).count()
     assert lines()[0]["matched"] == {"input": "left", "share": 0.75}
+
+
+def test_one_left_row_that_meets_a_hot_key_has_matched(sc):
+    hot = sc.range(3000, numSlices=8).keyBy(lambda n: 1)
+    sj.skew_join(sc.parallelize([(1, 1)], 1), hot, num_partitions=4).count()
+    assert (lines()[0]["matched"]["share"], sj.report().to_dict()["advice"]) == (1, [])
+
+
+def test_a_table_that_is_filtered_in_its_scan_has_no_share_but_may_match_nothing(spark, sc):
+    sj.bloom_join(spark.range(1000), sc.parallelize([("1", 1)]), left_on="id").count()
+    assert lines()[0]["matched"] is None
+    assert [it["kind"] for it in sj.report().to_dict()["advice"]] == ["no match"]
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [[np.int64(1), ("a", "b")], [np.int64(1), Decimal(2)], [10**5000] * 3000],
+    ids=["a tuple", "a Decimal", "too long to print"],
+)
+def test_looking_for_the_hot_key_fails_on_no_key(sc, keys):
+    rows = sc.parallelize([(key, 0) for key in keys], 1)
+    with sj.install():
+        assert rows.groupByKey(1).count() == rows.reduceByKey(max, 1).count() == len(set(keys))
+
+
+def test_a_call_works_whatever_its_module_holds_and_leaves_its_call_site(sc, inputs):
+    sc.setLocalProperty("callSite.short", "mine")
+    try:
+        eval("sj.join(*inputs, 'full')", {"sj": sj, "inputs": inputs, "get_ipython": None})
+        assert sc.getLocalProperty("callSite.short") == "mine"
+    finally:
+        sc.setLocalProperty("callSite.short", None)
 
 
 STOCK = {

@@ -96,7 +96,7 @@ class MatchCounter(NamedTuple):
     copies: int = 1  # of each such row, among all the lanes
 
     def add(self, rows: int) -> None:
-        self.counts["rows_matched"] += round(rows / self.copies)
+        self.counts["rows_matched"] += rows / self.copies  # type: ignore[assignment]
 
 
 class Table:

@@ -10,7 +10,7 @@ from datetime import datetime, timezone
 from decimal import Decimal
 from enum import Enum
 from functools import partial, reduce
-from numbers import Number
+from numbers import Integral, Number
 from typing import Any, Callable
 
 from sparkjoins.kernels.keys.equality import is_tuple_like
@@ -23,7 +23,7 @@ class Miss(Enum):
     """One way in which two keys differ, and what would remove it."""
 
     BYTES = "as text against bytes", "Decode the bytes"
-    TEXT = "as text against a number", "Convert one side, with int() or str()"
+    TEXT = "as text against a number", "Convert one side to the other's type"
     MARK = "by a byte-order mark", 'Remove it with removeprefix("\\ufeff")'
     FORM = "in their Unicode form", 'Apply unicodedata.normalize("NFKC", key) on both sides'
     SPACES = "by stray spaces", "Apply strip() on both sides"
@@ -91,8 +91,8 @@ def misses(first: Any, second: Any) -> Misses:
         if isinstance(one, str) and isinstance(other, bytes):
             return _text_misses(one, other.decode("utf-8", "replace")) | {Miss.BYTES}
         if isinstance(one, str) and isinstance(other, Number):
-            also = _text_misses(one, str(other)) - {Miss.SPACES, Miss.ZEROS}  # int() takes these
-            return also | {Miss.TEXT}
+            parsed = {Miss.SPACES, Miss.ZEROS, *[Miss.POINT] * (not isinstance(other, Integral))}
+            return _text_misses(one, str(other)) - parsed | {Miss.TEXT}
         if isinstance(one, Decimal) and isinstance(other, float):
             return Misses([Miss.DECIMAL])
     return Misses()

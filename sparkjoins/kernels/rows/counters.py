@@ -39,7 +39,10 @@ class RowCounter:
 
 
 class MajorityKey:
-    """Boyer and Moore's vote for the key that has most rows, among keys with a built-in `==`."""
+    """Boyer and Moore's vote for the key that has most rows, among keys with a built-in hash.
+
+    It compares hashes, since `==` may raise for two keys that a dict would never compare.
+    """
 
     def __init__(self) -> None:
         self.key: Any = None
@@ -49,7 +52,7 @@ class MajorityKey:
         if batch.key_class <= NULLS and len(batch):
             some = batch.keys[:: len(batch) // _KEYS_LOOKED_AT + 1]
             middle = some[len(some) // 2]
-            if 2 * (count := some.count(middle)) > len(some):
+            if 2 * (count := list(map(hash, some)).count(hash(middle))) > len(some):
                 self._vote(middle, len(batch) * count // len(some))
         return batch
 
@@ -60,6 +63,6 @@ class MajorityKey:
             self._vote(batch.keys[lengths.index(longest)], longest)
 
     def _vote(self, key: Any, rows: int) -> None:
-        self.lead += rows if key == self.key else -rows
+        self.lead += rows if hash(key) == hash(self.key) else -rows
         if self.lead < 0:
             self.key, self.lead = key, -self.lead
