@@ -135,7 +135,7 @@ def test_swapped_bounds_are_a_warning_at_the_users_line(sc, prepare):
     points, ranges = sc.parallelize([(0, 5)]), prepare(sc.parallelize([(0, (1, 9)), (0, (2, 7))]))
     with pytest.warns(UserWarning, match="right_start and right_end swapped") as caught:
         sj.interval_join(points, ranges, left_start=int, right_start=1, right_end=0)
-    assert caught[0].filename == __file__
+    assert caught.pop(UserWarning).filename == __file__
     with warnings.catch_warnings():
         warnings.simplefilter("error", UserWarning)
         sj.interval_join(points, ranges, left_start=int, right_start=0, right_end=1)
