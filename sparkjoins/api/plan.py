@@ -84,8 +84,9 @@ class Plan(Generic[Row]):
             plan._chosen, result = executor.copy(plan._jobs).run(
                 self._first, planner, self._may_fall_back
             )
-        what = f"{plan._how} join" if plan._how in JOIN_TYPES else plan._how
-        logger.info("%s: %s by %s: %s", call.site, what, plan.strategy, plan.reason)
+        if not plan._chosen.root.operator.mimics_stock:  # for which nothing was decided
+            what = f"{plan._how} join" if plan._how in JOIN_TYPES else plan._how
+            logger.info("%s: %s by %s: %s", call.site, what, plan.strategy, plan.reason)
         record = copy(plan)
         record._inputs = None
         _plans[result] = weakref.ref(plan), record

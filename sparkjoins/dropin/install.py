@@ -14,7 +14,7 @@ from pyspark import RDD, SparkContext
 
 from sparkjoins.dropin import calls
 from sparkjoins.errors import ArgumentError
-from sparkjoins.execution.calls import calling
+from sparkjoins.execution.calls import calling, current_call
 from sparkjoins.execution.ledger import record_left_to_stock
 from sparkjoins.spark.internals import has_special_tasks, has_usual_serializer, is_stopped
 from sparkjoins.spark.probe import missing_internals
@@ -131,6 +131,8 @@ def _replacement(name: str, serve: Method) -> Method:
 
     @wraps(original)
     def method(*positional: Any, **named: Any) -> Any:
+        # Stock's own calls use each other, and the user made only the first.
+        log = logger.debug if current_call() else logger.info
         with calling(name) as call:
             try:
                 arguments = _arguments_by_name(signature, known, positional, named)
@@ -138,11 +140,11 @@ def _replacement(name: str, serve: Method) -> Method:
                 result = serve(**arguments)
             except (calls.LeftToStock, ArgumentError) as obstacle:
                 reason = str(obstacle).rstrip(".")
-                logger.info("%s: %s is left to stock: %s.", call.site, name, reason)
+                log("%s: %s is left to stock: %s.", call.site, name, reason)
                 if positional and isinstance(positional[0], RDD):
                     record_left_to_stock(positional[0].context, call, reason)
             else:
-                logger.info("%s: %s is taken over.", call.site, name)
+                log("%s: %s is taken over.", call.site, name)
                 return result
             return original(*positional, **named)
 

@@ -118,3 +118,14 @@ def test_a_wrong_call_raises_stocks_own_error(rows, call):
         call(rows)
     assert str(ours.value) == str(stock.value)
     assert ours.value.__context__ is None
+
+
+def test_the_log_has_one_record_for_each_call_and_names_its_line(sc, caplog):
+    rows = sc.parallelize([(1, 1)], 1)
+    with sj.install(), caplog.at_level("INFO", "sparkjoins"):
+        rows.reduceByKey(max).groupByKey()
+    assert said(caplog) == [
+        "reduceByKey is taken over.",
+        "groupByKey is left to stock: no row has to move.",
+    ]
+    assert all("test_fallback.py:" in message for message in caplog.messages)
