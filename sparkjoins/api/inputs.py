@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from difflib import get_close_matches
 from functools import partial
+from itertools import chain
 from typing import Any, Generic, TypeVar, Union
 
 import pyspark
@@ -23,7 +24,7 @@ from sparkjoins.execution.partitioners import must_pin_none
 from sparkjoins.execution.source import Source
 from sparkjoins.execution.tables import column_position
 from sparkjoins.kernels.rows.batch import Batch
-from sparkjoins.kernels.rows.records import Pairs, Reader, Selector
+from sparkjoins.kernels.rows.records import Pairs, Reader, Selector, named_fields
 from sparkjoins.kernels.task import per_batch
 from sparkjoins.planning.nodes import Scan
 from sparkjoins.planning.properties import Properties
@@ -153,15 +154,13 @@ def _require_key(source: Source) -> None:
 def require_columns(source: Source, *selectors: Selector | None) -> None:
     """If the source's values are a table's rows, they must have the fields that are picked."""
     schema = None if source.key is None else schema_of(source.origin)
-    for selector in selectors:
-        if schema is None or selector is None or callable(selector):
-            continue
-        for field in [selector] if isinstance(selector, (str, int)) else selector:
-            if column_position(schema, field) is None:
-                names = schema.names
-                close = get_close_matches(str(field), names, n=1)
-                hint = f"Did you mean {show(close[0])}?" if close else f"It has {show(names)}."
-                raise ArgumentError(f"There is no column {show(field)} in {source.name}. {hint}")
+    if schema is None:
+        return
+    for field in chain.from_iterable(map(named_fields, selectors)):
+        if column_position(schema, field) is None:
+            close = get_close_matches(str(field), schema.names, n=1)
+            hint = f"Did you mean {show(close[0])}?" if close else f"It has {show(schema.names)}."
+            raise ArgumentError(f"There is no column {show(field)} in {source.name}. {hint}")
 
 
 def input_names(count: int) -> list[str]:

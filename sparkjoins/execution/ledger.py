@@ -88,9 +88,9 @@ def _enter(sc: SparkContext, call: Call) -> None:
 
 def record_plan(sc: SparkContext, plan: PlanRecord) -> None:
     if (call := current_call()) is not None:
-        if not (call.plans or call.left_to_stock):
+        call.plans.append(plan)  # first, since another thread may be making the report
+        if len(call.plans) == 1 and not call.left_to_stock:
             _enter(sc, call)
-        call.plans.append(plan)
 
 
 def record_left_to_stock(sc: SparkContext, call: Call, reason: str) -> None:

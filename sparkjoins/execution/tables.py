@@ -14,7 +14,7 @@ from sparkjoins.execution.jobs import Jobs
 from sparkjoins.kernels.keys import sql
 from sparkjoins.kernels.keys.sql import KeyColumn, TableKey
 from sparkjoins.kernels.rows.arrow import ArrowColumn, ArrowRows
-from sparkjoins.kernels.rows.records import Selector
+from sparkjoins.kernels.rows.records import Selector, named_fields
 from sparkjoins.spark import internals
 from sparkjoins.spark.tables import Table, column_name, table_of
 
@@ -100,9 +100,7 @@ def column_position(schema: types.StructType, field: str | int) -> int | None:
 
 def table_key(schema: types.StructType, on: Selector | None) -> TableKey | None:
     """None unless the key is named columns, and SQL compares some of them as Python does."""
-    if on is None or callable(on):
-        return None
-    fields = [on] if isinstance(on, (str, int)) else on
+    fields = named_fields(on)
     columns = []
     for place, position in enumerate(column_position(schema, it) for it in fields):
         if position is None:

@@ -66,7 +66,7 @@ def totals_of(call: Call) -> Totals:
     totals = Totals(calls=1, hows=Counter([call.how]))
     for plan in call.plans:
         totals.amounts.update(_added(plan.metrics, "bytes_shuffled", "bytes_spilled", "seconds"))
-    if call.left_to_stock or not call.plans:  # any rows are those of a step that stock took
+    if call.left_to_stock:  # any rows are those of a step that stock took
         totals.left_to_stock[call.left_to_stock] = 1
         return totals
     first, last = call.plans[0], call.plans[-1]

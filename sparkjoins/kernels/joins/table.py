@@ -144,7 +144,8 @@ class Table:
         found = mapped(index.last.get, batch.keys, repeat(0))
         if self._marks_build:
             self._matched.update(found)
-        self._count(len(found) - found.count(0))
+        if self._probe_counter:
+            self._probe_counter.add(len(found) - found.count(0))
         if not rule.pairs:
             return rule.unpaired_rows(probe_side, batch, found)
         if len(index.last) < index.count:

@@ -14,7 +14,7 @@ from typing import Any, Callable, NamedTuple
 
 from sparkjoins.kernels.rows.batch import Batch, ColumnarBatch
 from sparkjoins.kernels.rows.columns import collector_paused
-from sparkjoins.kernels.rows.records import Selector
+from sparkjoins.kernels.rows.records import Selector, named_fields
 from sparkjoins.kernels.rows.sizing import sampled_size
 from sparkjoins.kernels.rows.splitters import named_rows, rows_as_columns
 
@@ -54,11 +54,11 @@ class ArrowRows:
         with collector_paused():
             return named_rows(self.row_class, self.names, self._columns(message))
 
-    def batch(self, on: Any, message: bytes) -> Batch:
+    def batch(self, on: Selector | None, message: bytes) -> Batch:
         """The rows, keyed by some of their columns."""
         with collector_paused():
             columns = self._columns(message)
-            fields = [on] if isinstance(on, (str, int)) else on
+            fields = named_fields(on)
             picked = [columns[self.names.index(it) if isinstance(it, str) else it] for it in fields]
             keys = list(picked[0] if isinstance(on, (str, int)) else zip(*picked))
             size = _ROW_BYTES * len(keys) + sum(map(sampled_size, columns))
@@ -66,9 +66,7 @@ class ArrowRows:
             return ColumnarBatch(keys, split, max(size, len(message)))
 
     def has_columns(self, on: Selector | None) -> bool:
-        if on is None or callable(on):
-            return False
-        fields = [on] if isinstance(on, (str, int)) else on
+        fields = named_fields(on)
         known = [*self.names, *range(-len(self.names), len(self.names))]
         return bool(fields) and all(it in known for it in fields)
 

@@ -31,6 +31,13 @@ def picker(selector: Selector, owner: str) -> Picker:
     return partial(select, selector=selector, owner=owner)
 
 
+def named_fields(selector: Selector | None) -> Sequence[Field]:
+    """The fields that it picks. A function names none."""
+    if selector is None or callable(selector):
+        return ()
+    return [selector] if isinstance(selector, (str, int)) else selector
+
+
 def select(records: Sequence[Any], selector: Selector, owner: str) -> list[Any]:
     """What a function, a field or a list of fields picks from each record."""
     if selector is itself:
